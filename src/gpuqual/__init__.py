@@ -1,0 +1,1 @@
+"""Accept or reject a GPU server or cluster, with evidence."""

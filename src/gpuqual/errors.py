@@ -1,0 +1,28 @@
+"""The errors that cross layers."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or unreadable input. The message is one line that says what to do."""
+
+
+class Skip(Exception):
+    """A probe cannot run here. The message says why, and what would let it."""
+
+
+class SetupError(Exception):
+    """The software around the hardware stopped a probe, so the hardware is unjudged."""
+
+
+class HardwareError(Exception):
+    """The device under test refused or botched a valid request."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """Refuse a name, and suggest the nearest one."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5 if len(names) <= 15 else 0.0)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return UsageError(f"unknown {kind} {name!r}: {hint}")

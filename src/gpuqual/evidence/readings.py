@@ -1,0 +1,48 @@
+"""Looking measurements up."""
+
+from collections.abc import Iterable, Iterator
+
+from gpuqual.evidence.record import Measurement
+
+
+class Readings:
+    """Measurements by metric, in the order they were taken. A label given as None must be absent."""
+
+    def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
+        self._by_metric: dict[str, list[Measurement]] = {}
+        for measurement in measurements:
+            self.add(measurement)
+
+    def __iter__(self) -> Iterator[Measurement]:
+        for measurements in self._by_metric.values():
+            yield from measurements
+
+    def add(self, measurement: Measurement) -> None:
+        self._by_metric.setdefault(measurement.metric, []).append(measurement)
+
+    def every(self, metric: str, /, **labels: str | None) -> list[Measurement]:
+        """All that match, invalid ones too."""
+        found = self._by_metric.get(metric, [])
+        for name, wanted in labels.items():
+            found = [measurement for measurement in found if measurement.labels.get(name) == wanted]
+        return found if labels else list(found)
+
+    def find(self, metric: str, /, **labels: str | None) -> list[Measurement]:
+        """The valid ones that match."""
+        return [measurement for measurement in self.every(metric, **labels) if measurement.valid]
+
+    def last(self, metric: str, /, **labels: str | None) -> Measurement | None:
+        found = self.find(metric, **labels)
+        return found[-1] if found else None
+
+    def number(self, metric: str, /, **labels: str | None) -> float | None:
+        last = self.last(metric, **labels)
+        return None if last is None or isinstance(last.value, str) else last.value
+
+    def text(self, metric: str, /, **labels: str | None) -> str | None:
+        last = self.last(metric, **labels)
+        return None if last is None else str(last.value)
+
+    def flag(self, metric: str, /, **labels: str | None) -> bool | None:
+        last = self.last(metric, **labels)
+        return None if last is None else bool(last.value)

@@ -1,0 +1,66 @@
+"""The names of areas and metrics. They are public: add to them, and rename none."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+if TYPE_CHECKING:
+    from gpuqual.evidence.record import Measurement
+
+AREAS = (
+    "inventory",
+    "health",
+    "memory",
+    "compute",
+    "nvlink",
+    "nccl",
+    "stress",
+    "rdma",
+    "dcgm",
+    "training",
+    "apps",
+    "multinode",
+)
+
+
+class Metric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    about: str
+    unit: str = ""
+    labels: str = ""  # separated by spaces; host, attempt, phase and concurrency may join any metric
+    area: str = ""  # the table that it stands in
+
+
+def _load() -> dict[str, Metric]:
+    metrics = {}
+    for path in sorted(Path(__file__).parent.glob("vocabulary*.toml")):
+        for area, table in msgspec.toml.decode(path.read_bytes(), type=dict[str, dict[str, Metric]]).items():
+            metrics |= {name: msgspec.structs.replace(metric, area=area) for name, metric in table.items()}
+    return metrics
+
+
+METRICS = _load()
+
+
+def area_of(measurement: "Measurement") -> str | None:
+    """The area that a measurement is evidence for. Work that spans hosts counts for multinode alone."""
+    labels = measurement.labels
+    if "area" in labels:
+        return labels["area"]
+    metric = METRICS.get(measurement.metric)
+    if metric is None or metric.area not in AREAS:
+        return None
+    return metric.area if labels.get("nodes", "1") == "1" else "multinode"
+
+
+_PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")
+
+
+def pci_address(text: str) -> str | None:
+    """Spell a PCI address as evidence does, `0000:07:00.0`; None if it is not one."""
+    match = _PCI_ADDRESS.fullmatch(text.strip().lower())
+    if not match:
+        return None
+    domain, bus, device, function = (int(part or "0", 16) for part in match.groups())
+    return f"{domain:04x}:{bus:02x}:{device:02x}.{function}"

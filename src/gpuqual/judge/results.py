@@ -1,0 +1,91 @@
+"""What the judge concludes. The JSON report is these types: add fields, and never change one."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuqual.evidence import Labels, Measurement, Plan, Value
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["PASS", "FAIL", "INCOMPLETE"]
+Status = Literal["pass", "warn", "fail", "missing", "not_applicable"]
+Severity = Literal["info", "warn", "fail"]
+Kind = Literal["hardware", "configuration", "policy", "evidence"]
+
+
+class Finding(Struct, omit_defaults=True):
+    """Something wrong or worth knowing. Its labels name only what is to blame."""
+
+    code: str
+    severity: Severity
+    kind: Kind
+    area: str
+    labels: Labels
+    message: str
+    action: str
+    observed: Value | None = None
+    limit: Value | None = None
+    ceiling: float | None = None
+    cites: list[Measurement] = []
+    explains: list["Finding"] = []  # symptoms that this cause accounts for; they count in their own areas
+    waiver: str | None = None  # the reason, if the policy waives it; its severity is then info
+
+
+class Gap(Struct):
+    """Evidence that an area needs and lacks."""
+
+    area: str
+    labels: Labels
+    reason: str
+    action: str = ""
+
+
+class Comparison(Struct, omit_defaults=True):
+    """A reading beside what it was judged against."""
+
+    area: str
+    what: str  # in words: "triad", "host to device"
+    metric: str
+    labels: Labels
+    value: float
+    unit: str
+    ceiling: float | None = None
+    reference: float | None = None
+    peers: float | None = None
+    limit: float | None = None  # the line that fails it
+
+
+class AreaResult(Struct):
+    name: str
+    status: Status
+    reason: str
+    required: bool
+
+
+class HostResult(Struct):
+    host: str
+    verdict: Verdict
+    areas: dict[str, Status]
+
+
+class Report(Struct, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    verdict: Verdict
+    scope: str
+    areas: list[AreaResult]
+    findings: list[Finding]
+    missing: list[Gap]
+    hosts: list[HostResult]
+    comparisons: list[Comparison]
+    not_evaluated: list[str]  # the policy's limits that are out of this run's scope
+    plan: Plan
+    measurements: list[Measurement]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.verdict} ({self.scope})"
+
+    @property
+    def exit_code(self) -> int:
+        return {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}[self.verdict]

@@ -1,0 +1,148 @@
+"""The GPU models that gpuqual knows, with the source of each figure."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from gpuqual.evidence import Readings
+
+PCI_VENDORS = {"nvidia": "10de", "amd": "1002"}
+
+# Drivers and tools add or drop these words, and none tells two parts apart.
+_BRAND_WORDS = frozenset({"nvidia", "tesla", "geforce", "amd", "radeon", "instinct", "oam"})
+_MIG_SUFFIX = re.compile(r"\s+MIG\s+(\d+c\.)?\d+g\..*", re.IGNORECASE)
+
+
+class Figure(Struct, frozen=True, array_like=True):
+    """A number and where it comes from. One with no source may warn, and never fail."""
+
+    value: float
+    source: str = ""
+
+    @property
+    def sourced(self) -> bool:
+        return bool(self.source)
+
+    def times(self, factor: float) -> "Figure":
+        return Figure(self.value * factor, self.source)
+
+
+class Model(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, eq=False):
+    """One device as the driver shows it. Rates are decimal GB/s in one direction."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    pci_ids: tuple[str, ...]
+    data_centre: bool = True
+    compute_capability: str
+    multiprocessors: int
+    sm_clock_mhz: int
+    memory_gb: int  # as sold; the driver reports a few percent less
+    memory_clock_mhz: int
+    memory_bus_bits: int
+    memory_bandwidth: float
+    l2_mib: int | None = None
+    power_w: int
+    pcie_generation: int | None = None
+    pcie_width: int = 16
+    pcie_width_min: int = 16  # the narrowest slot that its maker specifies
+    c2c: bool = False  # host transfers use NVLink-C2C, and the PCIe link is no data path
+    # board: every link is wired. bridge: an optional bridge joins a pair. optional: it depends on the server.
+    link_kind: Literal["none", "board", "bridge", "optional", "xgmi"] = "none"
+    nvlinks: int = 0
+    nvlink_rate: float = 0  # of one link; of one xGMI link for AMD
+    peak: dict[str, float] = {}  # dense TFLOP/s by dtype, and fp64_tensor
+    healthy: dict[str, Figure] = {}  # typical readings: copy, triad, h2d, d2h, peer, and GEMM by dtype
+    floor: dict[str, Figure] = {}  # the maker's own acceptance limits: memory, peer, and GEMM by dtype
+    unsourced: frozenset[str] = frozenset()
+
+    def source(self, field: str) -> str:
+        """Where a specification such as "nvlinks" or "peak.bf16" comes from; empty if from nowhere."""
+        table = field.partition(".")[0]
+        if field in self.unsourced or table in self.unsourced:
+            return ""
+        group = "identity" if table in ("name", "pci_ids") else "peak" if table == "peak" else "other"
+        return _catalogue().specified_by[group]
+
+    def sourced(self, field: str) -> bool:
+        return bool(self.source(field))
+
+    def peak_for(self, dtype: str, kernel: str = "gemm") -> Figure | None:
+        """The datasheet's rate. An fp64 GEMM runs on the tensor cores, where they have the type."""
+        key = "fp64_tensor" if (dtype, kernel) == ("fp64", "gemm") and "fp64_tensor" in self.peak else dtype
+        return Figure(self.peak[key], self.source(f"peak.{key}")) if key in self.peak else None
+
+
+class _Catalogue(Struct, frozen=True):
+    models: tuple[Model, ...]
+    specified_by: dict[str, str]
+    by_words: dict[frozenset[str], Model]
+
+
+def _expanded(entry: Mapping[str, Any], earlier: Mapping[str, Any], sources: Mapping[str, str]) -> dict[str, Any]:
+    own = {key: value for key, value in entry.items() if key != "like"}
+    for table in {"healthy", "floor"} & own.keys():
+        own[table] = {key: (value, source and sources[source]) for key, (value, source) in own[table].items()}
+    return {**earlier[entry["like"]], "aliases": (), **own} if "like" in entry else own
+
+
+@cache
+def _catalogue() -> _Catalogue:
+    text = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
+    sources = text["sources"]
+    entries: dict[str, Any] = {}
+    for entry in text["model"]:
+        entries[entry["name"]] = _expanded(entry, entries, sources)
+    found = msgspec.convert(list(entries.values()), tuple[Model, ...])
+    return _Catalogue(
+        found,
+        {group: "; ".join(sources[key] for key in keys) for group, keys in text["specified_by"].items()},
+        {words(name): model for model in found for name in (model.name, *model.aliases)},
+    )
+
+
+def models() -> tuple[Model, ...]:
+    return _catalogue().models
+
+
+def words(name: str) -> frozenset[str]:
+    """The words of a name that tell parts apart."""
+    return frozenset(re.findall(r"[a-z0-9]+", name.lower())) - _BRAND_WORDS
+
+
+@lru_cache(maxsize=256)
+def find_model(name: str) -> Model | None:
+    """The model with just these words. One word more is another part: an H200 NVL is not an H200."""
+    return _catalogue().by_words.get(words(_MIG_SUFFIX.sub("", name)))
+
+
+@lru_cache(maxsize=256)
+def find_model_by_pci_id(pci_id: str) -> Model | None:
+    """The model of a vendor and device id, such as `10de:2330`."""
+    vendor, _, device = pci_id.lower().replace("0x", "").partition(":")
+    return next((model for model in models() if PCI_VENDORS[model.vendor] == vendor and device in model.pci_ids), None)
+
+
+def model_of(gpu: Readings) -> Model | None:
+    """One GPU's model, by its name, or by its PCI id where OpenCL calls it only by its architecture."""
+    name, pci_id = gpu.text("gpu.name"), gpu.text("gpu.pci_id")
+    if gpu.text("gpu.vendor") == "cpu":
+        return None
+    if name and (model := find_model(name)):
+        return model
+    # A virtual GPU has its host's id and another name, and is only a share of that model.
+    return find_model_by_pci_id(pci_id) if pci_id and (not name or name.startswith(("gfx", "AMD"))) else None
+
+
+def is_slice(gpu: Readings) -> bool:
+    """Whether work runs on only a part of the GPU (MIG, or an AMD partition), so that its figures do not apply."""
+    if gpu.flag("gpu.mig_enabled") or _MIG_SUFFIX.search(gpu.text("gpu.name") or ""):
+        return True
+    model, units = model_of(gpu), gpu.number("gpu.multiprocessors")
+    return bool(model and model.vendor == "amd" and units and units <= model.multiprocessors / 2)

@@ -1,0 +1,152 @@
+"""The one gate to NVML. What a GPU or driver does not support is None; a GPU that is sick raises GpuFault."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from gpuqual.errors import HardwareError, SetupError
+
+# Return codes, from nvml.h. Numbers, because older bindings lack some of the names.
+_NO_PERMISSION, _NOT_FOUND, _CORRUPTED_INFOROM = 4, 6, 14
+_FAULTS = {8: "power", 10: "hang", 11: "interrupt", 15: "lost", 16: "reset_required", 28: "lost"}
+_START_FAILURES = {
+    _NO_PERMISSION: ("access", "this user may not open the NVIDIA devices"),
+    9: ("missing", "the NVIDIA kernel module is not loaded"),
+    12: ("missing", "the NVIDIA driver's library, libnvidia-ml.so.1, is not installed"),
+    17: ("access", "the operating system blocks access to the NVIDIA devices"),
+    18: ("mismatch", "the NVIDIA kernel module and its libraries are different versions"),
+}
+_BLOCKED = (_NO_PERMISSION, 17)
+_UNION_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+
+class DriverError(SetupError):
+    """No GPU can be used through this driver. `cause` is a label of driver.error."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class GpuFault(HardwareError):
+    """One GPU does not answer its driver. `fault` is a value of gpu.fault."""
+
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+class Withheld(SetupError):
+    """The driver counts this GPU, and this process may not open it."""
+
+
+@functools.cache
+def _library() -> Any:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise DriverError(*_START_FAILURES.get(error.value, ("other", f"NVML did not start: {error}"))) from error
+    return pynvml
+
+
+def _call(function: str, *arguments: object) -> tuple[int, Any]:
+    """NVML's return code, and with it the answer or the error's text."""
+    library = _library()
+    if not hasattr(library, f"nvml{function}"):
+        return 13, "Function Not Found"
+    try:
+        answer = getattr(library, f"nvml{function}")(*arguments)
+    except library.NVMLError as error:
+        return error.value, str(error)
+    return 0, answer.decode(errors="replace") if isinstance(answer, bytes) else answer
+
+
+def ask(function: str, *arguments: object) -> Any:
+    """Call nvml<function>. Raises DriverError if NVML cannot start."""
+    code, answer = _call(function, *arguments)
+    if code in _FAULTS:
+        raise GpuFault(_FAULTS[code], f"nvml{function}: {answer}")
+    return None if code else answer
+
+
+def error_text(code: int) -> str:
+    return str(_library().NVMLError(code))
+
+
+class Card:
+    """One GPU, or one MIG instance."""
+
+    def __init__(self, handle: object) -> None:
+        self.handle = handle
+
+    @classmethod
+    def numbered(cls, index: int) -> "Card":
+        return cls._open("DeviceGetHandleByIndex", index)
+
+    @classmethod
+    def at(cls, address: str) -> "Card":
+        """Indices shift when a GPU is lost; addresses do not."""
+        return cls._open("DeviceGetHandleByPciBusId", address.encode())
+
+    @classmethod
+    def _open(cls, function: str, key: object) -> "Card":
+        code, answer = _call(function, key)
+        if code in _BLOCKED:
+            raise Withheld(answer)
+        if code:
+            fault = "lost" if code == _NOT_FOUND else _FAULTS.get(code, "unknown")
+            raise GpuFault(fault, f"nvml{function}: {answer}")
+        return cls(answer)
+
+    def get(self, name: str, *arguments: object) -> Any:
+        """Call nvmlDeviceGet<name>."""
+        return ask(f"DeviceGet{name}", self.handle, *arguments)
+
+    def require(self, name: str) -> Any:
+        """As `get`, for what every GPU can answer: any error is then a fault."""
+        code, answer = _call(f"DeviceGet{name}", self.handle)
+        if code:
+            raise GpuFault(_FAULTS.get(code, "unknown"), f"nvmlDeviceGet{name}: {answer}")
+        return answer
+
+    def either(self, name: str, older_name: str, *arguments: object) -> Any:
+        answer = self.get(name, *arguments)
+        return self.get(older_name, *arguments) if answer is None else answer
+
+    def filled(self, name: str, structure: str) -> Any:
+        """For the calls that fill a structure of the caller's."""
+        if not hasattr(_library(), structure):
+            return None
+        answer = getattr(_library(), structure)()
+        return None if self.get(name, ctypes.byref(answer)) is None else answer
+
+    def fields(self, wanted: Sequence[int | tuple[int, int]]) -> list[Any]:
+        """Field values by id, or by id and link. The call succeeds even where single fields fail."""
+        values = self.get("FieldValues", list(wanted)) if wanted else None
+        if values is None:
+            return [None] * len(wanted)
+        for value in values:
+            if value.nvmlReturn in _FAULTS:
+                raise GpuFault(_FAULTS[value.nvmlReturn], f"NVML field {value.fieldId}: {error_text(value.nvmlReturn)}")
+        return [_field_value(value) for value in values]
+
+    def field(self, wanted: int) -> Any:
+        return self.fields([wanted])[0]
+
+    def memory_in_use(self) -> int | None:
+        """Bytes that processes hold. Only version 2 leaves out what the driver reserves."""
+        memory = self.get("MemoryInfo", _library().nvmlMemory_v2)
+        return None if memory is None else int(memory.used)
+
+    def inforom_corrupt(self) -> bool | None:
+        code, _ = _call("DeviceValidateInforom", self.handle)
+        return {0: False, _CORRUPTED_INFOROM: True}.get(code)
+
+
+def _field_value(value: Any) -> Any:
+    if value.nvmlReturn or value.valueType >= len(_UNION_MEMBERS):
+        return None
+    return getattr(value.value, _UNION_MEMBERS[value.valueType], None)

@@ -1,0 +1,27 @@
+"""The outside world: compute devices, drivers, the kernel's files and other programs."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from gpuqual.errors import SetupError
+
+if TYPE_CHECKING:
+    from gpuqual.devices.device import Device
+
+
+@functools.cache
+def open_device(handle: str) -> "Device":
+    """Open `cuda:GPU-UUID` or `opencl:PLATFORM:DEVICE`, for use in a `with` block.
+
+    A context takes up to a second to make, so a process keeps it for its next probe.
+    """
+    back_end, _, address = handle.partition(":")
+    if back_end == "cuda":
+        from gpuqual.devices.cuda import CudaDevice
+
+        return CudaDevice(address)
+    if back_end == "opencl":
+        from gpuqual.devices.opencl import OpenclDevice
+
+        return OpenclDevice(address)
+    raise SetupError(f"no back end opens the device {handle!r}")

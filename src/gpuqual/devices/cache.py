@@ -1,0 +1,40 @@
+"""Where compiled kernels are kept between runs."""
+
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+
+def folder(name: str) -> Path | None:
+    """A writable folder in the user's cache, or else in a private one among the temporary files."""
+    for root in (_users_cache, _private_temporary):
+        with suppress(OSError, RuntimeError):  # RuntimeError: the user has no home
+            path = root() / name
+            path.mkdir(parents=True, exist_ok=True)
+            if os.access(path, os.W_OK):
+                return path
+    return None
+
+
+def store(path: Path, content: bytes) -> None:
+    """Eight children may write the same file at once, and none may read half of it. A full disk only costs time."""
+    with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as private:
+        draft = Path(private, path.name)
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
+def _users_cache() -> Path:
+    given = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (given if given.is_absolute() else Path.home() / ".cache") / "gpuqual"
+
+
+def _private_temporary() -> Path:
+    path = Path(tempfile.gettempdir(), f"gpuqual-cache-{os.getuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(f"others could put code in {path}")
+    return path

@@ -1,0 +1,85 @@
+"""The one gate to CUDA's driver: it starts it, and turns each failure into an error that says whose fault it is."""
+
+import functools
+from typing import Any
+
+from gpuqual.errors import HardwareError, SetupError
+
+INSTALL = "install gpuqual[cuda13] for driver 580 or later, or gpuqual[cuda12] for an older driver or GPU"
+
+_SETUP = {
+    "OUT_OF_MEMORY": "there is too little free memory; stop other jobs",
+    "NOT_INITIALIZED": "the driver did not start; check that nvidia-smi works",
+    "STUB_LIBRARY": "libcuda is the toolkit's stub; take its stubs folder out of LD_LIBRARY_PATH",
+    "CALL_REQUIRES_NEWER_DRIVER": "the driver is too old for this CUDA; update it",
+    "DEVICE_UNAVAILABLE": "the GPU is in exclusive or prohibited compute mode; stop its other process or change the mode",
+    "NO_DEVICE": "the driver offers no GPU; check CUDA_VISIBLE_DEVICES, and that /dev/nvidia* is there",
+    "INVALID_DEVICE": "the driver does not know this GPU; check CUDA_VISIBLE_DEVICES",
+    "DEVICE_NOT_LICENSED": "the virtual GPU has no licence",
+    "INVALID_IMAGE": f"the driver cannot load the compiled kernels; {INSTALL}",
+    "NO_BINARY_FOR_GPU": f"the kernels were compiled for another GPU; {INSTALL}",
+    "TOO_MANY_PEERS": "the GPU has as many peers as it can map",
+    "OPERATING_SYSTEM": "the operating system refused; check the container's devices and `ulimit -l`",
+    "LAUNCH_TIMEOUT": "a display's watchdog stopped a kernel; run without a display on this GPU",
+    "NOT_PERMITTED": "the operation is not permitted here",
+    "NOT_SUPPORTED": "the driver or the virtual machine does not offer the operation",
+    "SYSTEM_NOT_READY": "the NVSwitch fabric is not ready; start nvidia-fabricmanager, of the driver's version",
+    "SYSTEM_DRIVER_MISMATCH": "libcuda and the kernel module differ in version; reboot, or reinstall the driver",
+    "COMPAT_NOT_SUPPORTED_ON_DEVICE": "this GPU cannot use the cuda-compat libraries; remove them, or update the driver",
+}
+_HARDWARE = {
+    "ECC_UNCORRECTABLE": "an uncorrectable ECC error",
+    "NVLINK_UNCORRECTABLE": "an uncorrectable NVLink error",
+    "CONTAINED": "a contained memory or NVLink error",
+    "ILLEGAL_ADDRESS": "a kernel reached an illegal address",
+    "ILLEGAL_INSTRUCTION": "a kernel met an illegal instruction",
+    "MISALIGNED_ADDRESS": "a kernel reached a misaligned address",
+    "INVALID_ADDRESS_SPACE": "a kernel reached the wrong address space",
+    "INVALID_PC": "a kernel lost its place",
+    "HARDWARE_STACK_ERROR": "a kernel's stack was corrupted",
+    "LAUNCH_FAILED": "a kernel failed",
+    "UNKNOWN": "the GPU stopped answering",
+}
+
+
+@functools.cache
+def api() -> Any:
+    """`cuda.bindings.driver`, started."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise SetupError(f"cuda-bindings is not installed: {INSTALL}") from error
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError as error:
+        raise SetupError(
+            "libcuda.so.1 cannot be loaded: install NVIDIA's driver, or give the container its GPUs"
+        ) from error
+    if status.name == "CUDA_ERROR_UNKNOWN":  # at this point, usually nvidia-uvm and not a GPU
+        raise SetupError("CUDA did not start (CUDA_ERROR_UNKNOWN): check that nvidia-uvm is loaded, and the kernel log")
+    if status:
+        raise failure("cuInit", status)
+    return driver
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call the driver, and give what it returned besides its status."""
+    try:
+        status, *values = getattr(api(), function)(*arguments)
+    except RuntimeError as error:
+        raise SetupError(f"the driver lacks {function}: update it, or {INSTALL}") from error
+    if status:
+        raise failure(function, status)
+    return values[0] if len(values) == 1 else values
+
+
+def failure(function: str, status: Any) -> Exception:
+    name = status.name.removeprefix("CUDA_ERROR_")
+    where = f"({function}: {status.name})"
+    if name in _HARDWARE:
+        return HardwareError(f"{_HARDWARE[name]} {where}")
+    if name in _SETUP:
+        return SetupError(f"{_SETUP[name]} {where}")
+    if name.startswith("MPS_"):
+        return SetupError(f"the MPS server failed; stop it for the run {where}")
+    return ValueError(f"the driver refused a request {where}")  # our mistake, which must not be blamed on the GPU

@@ -1,0 +1,224 @@
+"""The one interface to a compute device. Work is queued in order, and waited for only where a method says so."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from typing_extensions import Self
+
+from gpuqual.errors import HardwareError, SetupError
+
+Array = NDArray[Any]
+Shape = int | tuple[int, ...]  # x, or up to (x, y, z)
+Work = Callable[[], object]
+HostMemory = Literal["pinned", "write_combined", "pageable"]
+Lane = Literal[0, 1]  # a queue; kernels use lane 0, and lane 1 is for a copy that runs beside it
+
+
+@dataclass(frozen=True)
+class Facts:
+    name: str
+    is_cpu: bool
+    multiprocessors: int
+    memory_bytes: int
+    max_buffer_bytes: int
+    cache_bytes: int  # the last level
+    shared_bytes: int  # for one group
+    max_group_size: int
+    vector_bytes: int  # the size of the prelude's floatv, doublev and uintv
+    has_fp64: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory."""
+
+    device: "Device"
+    nbytes: int
+    native: Any  # the back end's own handle
+
+
+Argument = Buffer | np.generic  # a scalar says its size: np.int32(n), never n
+
+
+class Kernel(ABC):
+    max_group_size: int
+
+    def __call__(self, groups: Shape, group_size: Shape, *arguments: Argument) -> None:
+        self.bind(groups, group_size, *arguments)()
+
+    def bind(self, groups: Shape, group_size: Shape, *arguments: Argument) -> Callable[[], None]:
+        """Prepare a launch of `groups` groups, each of `group_size` threads, that is cheap to repeat."""
+        for argument in arguments:
+            if not isinstance(argument, Buffer | np.generic):
+                raise TypeError(f"a kernel takes buffers and numpy scalars, not {argument!r}")
+        return self._bind(_xyz(groups), _xyz(group_size), arguments)
+
+    @abstractmethod
+    def _bind(
+        self, groups: tuple[int, ...], group_size: tuple[int, ...], arguments: tuple[Argument, ...]
+    ) -> Callable[[], None]: ...
+
+
+Program = Callable[[str], Kernel]  # gives a kernel by its name
+
+
+class Device(ABC):
+    """Leaving a `with device:` block frees what was allocated in it. Blocks nest."""
+
+    facts: Facts
+
+    def __init__(self) -> None:
+        self._blocks: list[ExitStack] = []
+        self._programs: dict[str, Program] = {}
+
+    def __enter__(self) -> Self:
+        self._blocks.append(ExitStack())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        # After a fault every call fails, and the first error is the one that names the cause.
+        with suppress(*((HardwareError, SetupError) if error else ())), self._blocks.pop():
+            self.synchronize()
+
+    def allocate(self, nbytes: int) -> Buffer:
+        buffer = Buffer(self, int(nbytes), self._allocate(int(nbytes)))
+        self._blocks[-1].callback(self._free, buffer)
+        return buffer
+
+    def zeros(self, nbytes: int) -> Buffer:
+        buffer = self.allocate(nbytes)
+        self.fill(buffer, 0)
+        return buffer
+
+    def upload(self, array: Array) -> Buffer:
+        buffer = self.allocate(array.nbytes)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: Array, offset_bytes: int = 0) -> None:
+        """Copy an array in, and wait."""
+        array = np.ascontiguousarray(array)
+        self._to_device(buffer, array, _within(buffer, offset_bytes, array.nbytes), 0)
+        self.synchronize()
+
+    def download(self, buffer: Buffer, dtype: DTypeLike, count: int | None = None, offset_bytes: int = 0) -> Array:
+        """Wait, and give `count` elements, or all."""
+        array = np.empty((buffer.nbytes - offset_bytes) // np.dtype(dtype).itemsize if count is None else count, dtype)
+        self._to_host(array, buffer, _within(buffer, offset_bytes, array.nbytes), 0)
+        self.synchronize()
+        return array
+
+    def copy(self, destination: Buffer | Array, source: Buffer | Array, nbytes: int, lane: Lane = 0) -> None:
+        """Queue a copy of the first `nbytes`. An array must be contiguous; a buffer may be a peer's."""
+        _within(destination, 0, nbytes)
+        _within(source, 0, nbytes)
+        if isinstance(destination, Buffer) and isinstance(source, Buffer):
+            self._between(destination, source, nbytes, lane)
+        elif isinstance(destination, Buffer) and not isinstance(source, Buffer):
+            self._to_device(destination, _first_bytes(source, nbytes), 0, lane)
+        elif isinstance(source, Buffer) and not isinstance(destination, Buffer):
+            self._to_host(_first_bytes(destination, nbytes), source, 0, lane)
+        else:
+            raise TypeError("one end of a copy must be a buffer")
+
+    def host_array(self, nbytes: int, memory: HostMemory = "pinned") -> NDArray[np.uint8]:
+        """Host memory for `copy`. It is freed with its last reference."""
+        if memory == "pageable":
+            return np.empty(nbytes, np.uint8)
+        return self._pinned(nbytes, write_combined=memory == "write_combined")
+
+    def compile(self, source: str | Path, /, **defines: int | str) -> Program:
+        """Compile text or a file, written with the macros of prelude.h."""
+        text = with_defines(source, {"IS_CPU": self.facts.is_cpu, "VECTOR_BYTES": self.facts.vector_bytes, **defines})
+        if text not in self._programs:
+            self._programs[text] = self._compile(text)
+        return self._programs[text]
+
+    def timed(self, work: Work) -> float:
+        """Queue `work`, wait, and give the seconds that it took by the device's clock."""
+        return self.stopwatch(work)()
+
+    def enable_peer(self, peer: "Device") -> bool:
+        """Let this device reach the peer's memory directly, if it can."""
+        return False
+
+    @abstractmethod
+    def stopwatch(self, work: Work, lane: Lane = 0) -> Callable[[], float]:
+        """Queue `work` between two marks in a lane. Calling the result waits, and gives the seconds between them."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for both lanes."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def fill(self, buffer: Buffer, byte: int) -> None:
+        """Queue setting every byte. 0xFF makes every float a NaN."""
+
+    @abstractmethod
+    def _allocate(self, nbytes: int) -> object: ...
+
+    @abstractmethod
+    def _free(self, buffer: Buffer) -> None: ...
+
+    @abstractmethod
+    def _pinned(self, nbytes: int, *, write_combined: bool) -> NDArray[np.uint8]: ...
+
+    @abstractmethod
+    def _to_device(self, buffer: Buffer, array: Array, offset_bytes: int, lane: Lane) -> None: ...
+
+    @abstractmethod
+    def _to_host(self, array: Array, buffer: Buffer, offset_bytes: int, lane: Lane) -> None: ...
+
+    @abstractmethod
+    def _between(self, destination: Buffer, source: Buffer, nbytes: int, lane: Lane) -> None: ...
+
+    @abstractmethod
+    def _compile(self, text: str) -> Program: ...
+
+
+def groups_for(items: int, group_size: int) -> int:
+    """The groups that give every item a thread."""
+    return -(-items // group_size)
+
+
+def with_defines(source: str | Path, defines: dict[str, int | str]) -> str:
+    text = source.read_text(encoding="utf-8") if isinstance(source, Path) else source
+    lines = [f"#define {name} {int(value) if isinstance(value, bool) else value}\n" for name, value in defines.items()]
+    return "".join(lines) + PRELUDE_GOES_HERE + text
+
+
+def with_prelude(text: str, prelude: Literal["prelude.cu", "prelude.cl"]) -> str:
+    folder = Path(__file__).parent
+    macros = "".join((folder / name).read_text(encoding="utf-8") for name in (prelude, "prelude.h"))
+    return text.replace(PRELUDE_GOES_HERE, f"// prelude begins\n{macros}// prelude ends\n#line 1\n", 1)
+
+
+PRELUDE_GOES_HERE = "// prelude\n"
+
+
+def _xyz(shape: Shape) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple) else (shape,)
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
+        raise ValueError(f"a launch shape is one to three positive sizes, not {shape}")
+    return (*map(int, sizes), 1, 1)[:3]
+
+
+def _within(memory: Buffer | Array, offset_bytes: int, nbytes: int) -> int:
+    """Our own mistake must not reach the driver, whose refusal would be blamed on the hardware."""
+    if offset_bytes < 0 or offset_bytes + nbytes > memory.nbytes:
+        raise ValueError(f"{nbytes} bytes at {offset_bytes} do not fit in {memory.nbytes}")
+    return offset_bytes
+
+
+def _first_bytes(array: Array, nbytes: int) -> Array:
+    return array if nbytes == array.nbytes and array.flags.c_contiguous else np.frombuffer(array, np.uint8, nbytes)

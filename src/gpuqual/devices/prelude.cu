@@ -1,0 +1,91 @@
+// CUDA's spelling of what prelude.h lists.
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#define KERNEL extern "C" __global__
+#define DEVICE __device__ inline
+#define GLOBAL
+#define LOCAL
+#define SHARED __shared__
+#define CONSTANT __constant__ const
+#define RESTRICT __restrict__
+#define BARRIER() __syncthreads()
+
+#define LOCAL_ID_X ((int)threadIdx.x)
+#define LOCAL_ID_Y ((int)threadIdx.y)
+#define LOCAL_ID_Z ((int)threadIdx.z)
+#define GROUP_ID_X ((int)blockIdx.x)
+#define GROUP_ID_Y ((int)blockIdx.y)
+#define GROUP_ID_Z ((int)blockIdx.z)
+#define LOCAL_SIZE_X ((int)blockDim.x)
+#define LOCAL_SIZE_Y ((int)blockDim.y)
+#define LOCAL_SIZE_Z ((int)blockDim.z)
+#define NUM_GROUPS_X ((int)gridDim.x)
+#define NUM_GROUPS_Y ((int)gridDim.y)
+#define NUM_GROUPS_Z ((int)gridDim.z)
+#define GLOBAL_ID_X ((int)(blockIdx.x * blockDim.x + threadIdx.x))
+#define GLOBAL_ID_Y ((int)(blockIdx.y * blockDim.y + threadIdx.y))
+#define GLOBAL_ID_Z ((int)(blockIdx.z * blockDim.z + threadIdx.z))
+#define GLOBAL_SIZE_X ((int)(gridDim.x * blockDim.x))
+#define GLOBAL_SIZE_Y ((int)(gridDim.y * blockDim.y))
+#define GLOBAL_SIZE_Z ((int)(gridDim.z * blockDim.z))
+#define GLOBAL_INDEX ((u64)blockIdx.x * blockDim.x + threadIdx.x)
+#define GLOBAL_COUNT ((u64)gridDim.x * blockDim.x)
+
+#define ATOMIC_ADD atomicAdd
+#define ATOMIC_MIN atomicMin
+#define ATOMIC_MAX atomicMax
+#define ATOMIC_OR atomicOr
+#define ATOMIC_CAS atomicCAS
+#define ATOMIC_ADD_U64(pointer, value) atomicAdd(pointer, (u64)(value))
+#define ATOMIC_ADD_FLOAT(pointer, value) atomicAdd(pointer, (float)(value))
+
+#define FMA(a, b, c) ((a) * (b) + (c))
+#define MUL_HI __umulhi
+#define POPCOUNT __popc
+#define FLOAT_BITS __float_as_uint
+#define BITS_FLOAT __uint_as_float
+#define FAST_EXP __expf
+#define FAST_LOG __logf
+#define FAST_SIN __sinf
+#define FAST_COS __cosf
+#define FAST_RSQRT rsqrtf
+#define FAST_DIVIDE __fdividef
+#define STREAM_STORE(pointer, value) __stcs(pointer, value)
+
+// CUDA's vectors have no arithmetic of their own.
+#define ASSIGNING(T, S, OP)                                                 \
+    DEVICE T operator OP(T a, S b) { return a OP splat_##T(b); }            \
+    DEVICE T operator OP(S a, T b) { return splat_##T(a) OP b; }            \
+    DEVICE void operator OP##=(T& a, T b) { a = a OP b; }                   \
+    DEVICE void operator OP##=(T& a, S b) { a = a OP b; }
+#define OPERATOR2(T, S, OP)                                                         \
+    DEVICE T operator OP(T a, T b) { return make_##T(a.x OP b.x, a.y OP b.y); }     \
+    ASSIGNING(T, S, OP)
+#define OPERATOR4(T, S, OP)                                                                               \
+    DEVICE T operator OP(T a, T b) { return make_##T(a.x OP b.x, a.y OP b.y, a.z OP b.z, a.w OP b.w); }   \
+    ASSIGNING(T, S, OP)
+#define ARITHMETIC(OPERATOR, T, S) OPERATOR(T, S, +) OPERATOR(T, S, -) OPERATOR(T, S, *)
+
+DEVICE float2 splat_float2(float s) { return make_float2(s, s); }
+DEVICE float4 splat_float4(float s) { return make_float4(s, s, s, s); }
+DEVICE double2 splat_double2(double s) { return make_double2(s, s); }
+DEVICE uint4 splat_uint4(u32 s) { return make_uint4(s, s, s, s); }
+ARITHMETIC(OPERATOR2, float2, float)
+ARITHMETIC(OPERATOR4, float4, float)
+ARITHMETIC(OPERATOR2, double2, double)
+ARITHMETIC(OPERATOR4, uint4, u32)
+OPERATOR4(uint4, u32, ^)
+OPERATOR4(uint4, u32, |)
+OPERATOR4(uint4, u32, &)
+OPERATOR4(uint4, u32, >>)
+
+typedef float4 floatv;
+typedef double2 doublev;
+typedef uint4 uintv;
+#define splat_floatv splat_float4
+#define splat_doublev splat_double2
+#define splat_uintv splat_uint4

@@ -1,0 +1,159 @@
+"""`dcgmi diag`, as a table and as JSON, from version 2 to 4."""
+
+import re
+from collections.abc import Iterator
+
+from gpuqual.formats.json_reader import JsonReader, Object
+from gpuqual.formats.reader import REST, VERSION, Reader, on, snake
+
+_STATUSES = {"pass": "pass", "warn": "warn", "fail": "fail", "skip": "skip", "not run": "skip"}
+_SEVERITIES = {"1": "monitor", "2": "isolate", "3": "unknown", "4": "triage", "5": "config", "6": "reset"}
+_RESULT = re.compile(r"(?:([A-Za-z]{3,9}) ?(\d{1,4}): )?(Pass|Warn|Fail|Skip|Not Run)(?: - (All|[GC]PUs?: [\d, ]*))?")
+_SUBJECT = re.compile(r"GPU ?(\d{1,4})\b")
+_METADATA = {"DCGM Version": "dcgm.version", "version": "dcgm.version", "Driver Version Detected": "driver.version"}
+_CELL_WIDTH = 45
+
+
+def _indices(text: str | None) -> list[str]:
+    return re.findall(r"\d{1,4}", text or "", re.ASCII)
+
+
+class DcgmTable(Reader):
+    tool = "dcgmi diag"
+    area = "dcgm"
+    signs = ("| Diagnostic |", "| Pass", "| Fail", "| Skip", "| Warn", "Unable to complete diagnostic")
+
+    def reset(self) -> None:
+        self.test = ""
+        self.status = ""  # of a list of GPUs that may go on in the next row
+        self.gpu: str | None = None
+        self.message: list[str] = []
+        self.message_line = 0
+
+    @on(r"\| Diagnostic \| Result \|")
+    def head(self) -> None:
+        self.begin()
+
+    @on(r"\| (?:([^|\n]{1,40}?) )?\| ([^|\n]{1,100})(?:\||$)")
+    def row(self, name: str | None, cell: str) -> None:
+        cell = cell.strip()
+        result = _RESULT.fullmatch(cell)
+        if not name and not result:
+            self._continue(cell)
+            return
+        self._end_message()
+        if name in _METADATA and re.fullmatch(VERSION, cell):
+            self.add(_METADATA[name], cell)
+        elif name and name.split(":")[0] in ("Warning", "Error") and self.test:
+            self.message, self.message_line = [cell], self.scanner.line
+            self.gpu = next(iter(_indices(name)), self.gpu)
+        elif result and not self.scanner.torn and (self.unfinished or self.test or result[4]):
+            self._result(name, *result.groups())
+
+    def _result(self, name: str | None, entity: str | None, index: str | None, status: str, scope: str | None) -> None:
+        self.test = snake(name) if name else self.test
+        self.unfinished, self.status = True, _STATUSES[status.lower()]
+        self.gpu = index if entity == "GPU" else None
+        gpus = _indices(scope) if scope and scope.startswith("GPU") else []
+        for gpu in gpus or [self.gpu] if self.test else []:
+            self.add("dcgm.result", self.status, test=self.test, gpu=gpu)
+
+    def _continue(self, cell: str) -> None:
+        if self.message:
+            self.message.append(cell)
+        elif self.status and self.test and re.fullmatch(r"[\d, ]+", cell):
+            for gpu in _indices(cell):
+                self.add("dcgm.result", self.status, test=self.test, gpu=gpu)
+
+    def _end_message(self) -> None:
+        if self.message:
+            # A full cell was cut in mid-word.
+            text = "".join(part if len(part) >= _CELL_WIDTH else f"{part} " for part in self.message).strip()
+            subject = _SUBJECT.search(text)
+            gpu = self.gpu or (subject[1] if subject else None)
+            self.add("dcgm.error", text, test=self.test, gpu=gpu, line=self.message_line)
+        self.message, self.status = [], ""
+
+    @on(r"\+-{20,40}\+-{40,60}\+")
+    def border(self) -> None:
+        if self.test:
+            self._end_message()
+            self.unfinished, self.test = False, ""
+
+    @on(rf"(Unable to complete diagnostic{REST})")
+    def gave_up(self, said: str) -> None:
+        self.stop("error", said, cause="setup")
+
+    def conclude(self) -> None:
+        self._end_message()
+        # Version 4 sums each test up in a row of its own, which says no more than its GPUs' rows.
+        results = [reading for reading in self.run.measurements if reading.metric == "dcgm.result"]
+        by_gpu = {(result.labels["test"], result.value) for result in results if "gpu" in result.labels}
+        self.run.measurements = [
+            reading
+            for reading in self.run.measurements
+            if "gpu" in reading.labels or (reading.labels.get("test"), reading.value) not in by_gpu
+        ]
+        _annotate(self)
+
+
+class DcgmJson(JsonReader):
+    tool = "dcgmi diag"
+    area = "dcgm"
+    roots = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
+    signs = tuple(f'"{root}"' for root in roots)
+
+    def conclude(self) -> None:
+        root = self.document.child(next(iter(self.document), ""))
+        for holder in (root, self.document, self.document.child("metadata")):
+            for key, metric in _METADATA.items():
+                self.add(metric, holder.text(key), line=holder.line)
+        if error := root.text("runtime_error") or self.document.text("runtime_error"):
+            self.stop("error", error, cause="setup")
+        for category in root.children("test_categories"):
+            for test in category.children("tests"):
+                self._test(snake(test.text("name") or "unnamed"), test)
+        _annotate(self)
+
+    def _test(self, name: str, test: Object) -> None:
+        said: set[str | None] = set()
+        for result in test.children("results"):
+            status = _STATUSES.get(str(result.get("status")).lower())
+            for gpu in _gpus(result):
+                self.add("dcgm.result", status, test=name, gpu=gpu, line=result.line)
+                said |= {status, *self._errors(name, gpu, result, set())}
+        # The summary repeats the results, but it alone holds what concerns no one GPU.
+        summary = test.child("test_summary")
+        status = _STATUSES.get(str(summary.get("status")).lower())
+        if list(self._errors(name, None, summary, said)) or status not in said:
+            self.add("dcgm.result", status, test=name, line=summary.line)
+
+    def _errors(self, test: str, gpu: str | None, result: Object, said: set[str | None]) -> Iterator[str]:
+        for warning in result.listed("warnings"):
+            details = warning if isinstance(warning, Object) else Object(result.line)
+            text = warning if isinstance(warning, str) else details.text("warning") or details.text("warnings")
+            if text and text not in said:
+                labels = {
+                    "error_id": details.text("error_id"),
+                    "severity": _SEVERITIES.get(str(details.get("error_severity"))),
+                }
+                self.add("dcgm.error", text, test=test, gpu=gpu, line=details.line, **labels)
+                yield text
+
+
+def _gpus(result: Object) -> list[str | None]:
+    keys = ["gpu_ids", "gpu_id", *["entity_id"] * (result.text("entity_group") in ("GPU", None))]
+    return [index for key in keys for text in result.listed(key) for index in _indices(str(text))] or [None]
+
+
+def _annotate(reader: Reader) -> None:
+    """Put each message beside the result that it explains."""
+    said: dict[tuple[str, str | None], str] = {}
+    for error in reader.run.measurements:
+        if error.metric == "dcgm.error":
+            for gpu in (error.labels.get("gpu"), None):
+                said.setdefault((error.labels["test"], gpu), str(error.value))
+    for result in reader.run.measurements:
+        if result.metric == "dcgm.result" and result.value != "pass":
+            test = result.labels["test"]
+            result.note = said.get((test, result.labels.get("gpu"))) or said.get((test, None), "")

@@ -1,0 +1,152 @@
+"""The lines that NCCL and RCCL print under NCCL_DEBUG, in any job's log."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from gpuqual.evidence import Value
+from gpuqual.formats.nccl_job import Job
+from gpuqual.formats.reader import HOST, INT, VERSION, Reader, on
+
+_SPEAKER = re.compile(rf"(?:^| )({HOST}):\d{{1,9}}:\d{{1,9}} \[\d{{1,4}}\] (?:NCCL (?:INFO [NR])?)?$", re.ASCII)
+_TEXT = r"(?:(?!\S{1,100}:\d{1,9}:\d{1,9} \[| #).){1,200}"  # processes write over each other's lines
+_NIC = r"[\w.+-]{1,64}"
+_NUMBERED_ALGORITHMS = dict(enumerate(("tree", "ring", "collnetdirect", "collnetchain", "nvls", "nvlstree", "pat")))
+# Warnings after which a job cannot go on, and whose fault each is.
+_FATAL = {
+    "hardware": re.compile(r"Got completion .*(?:error|status)|async fatal event|uncorrectable"),
+    "setup": re.compile(
+        r"ibv_(?:reg_mr|create_qp|create_cq|modify_qp)\w* failed|no socket interface found|failed to extend"
+        r"|Duplicate GPU detected|Mismatched NCCL version"
+    ),
+}
+
+
+class NcclDebug(Reader):
+    tool = "NCCL_DEBUG"
+    area = "nccl"
+    signs = ("NCCL INFO", "NCCL WARN", "CCL version", "collective operation timeout")
+    whole_job = True
+    background = True
+
+    def reset(self) -> None:
+        self.job = Job()
+        self.mentions: Counter[str] = Counter()
+        # Every rank repeats the same facts, and whose they are is known only at the end. These keep the first line.
+        self.facts: dict[tuple[str, Value, str | None, str | None], int] = {}
+        self.channels: dict[tuple[str, str, bool], int] = {}
+        self.nics: dict[str, str] = {}
+
+    def _note(self, metric: str, value: Value, subject: str | None = None, host: str | None = None) -> None:
+        self.facts.setdefault((metric, value, subject, host), self.scanner.line)
+        self.touch()
+
+    @on(r"INFO (?:comm 0x|Bootstrap|cudaDriverVersion|ncclCommInit)")
+    def host(self) -> str | None:
+        """The host that printed this line."""
+        self.touch()
+        if speaker := _SPEAKER.search(self.scanner.before(200)):
+            self.mentions[speaker[1]] += 1
+            return speaker[1]
+        return None
+
+    @on(rf"CCL version (?:: )?({VERSION})(?=[-+ \n])")
+    def version(self, version: str) -> None:
+        self._note("nccl.version", version, host=self.host())
+
+    @on(rf"INFO NET/Plugin: Loaded net plugin ({_TEXT})")
+    def plugin(self, name: str) -> None:
+        self._note("nccl.plugin", name.split(" (v")[0].strip(), host=self.host())
+
+    @on(
+        rf"INFO NET/IB ?: (?:Made virtual device \[{INT}\] name=|\[{INT}\] )([\w.-]{{1,64}})[ :].{{0,250}}?speed=({INT}) "
+    )
+    def port_speed(self, nic: str, megabits: str) -> None:
+        self._note("nic.rate", int(megabits) / 1000, nic, self.host())
+
+    @on(rf"INFO Using network ({_TEXT})")
+    def transport(self, name: str) -> None:
+        self.host()
+        if not self.scanner.torn:
+            self._note("collective.transport", name.strip())
+
+    @on(rf"INFO NET/IB : Using((?: \[\d{{1,3}}\]{_NIC}:\S{{1,20}}){{1,128}})")
+    def ports(self, listed: str) -> None:
+        self.nics |= re.findall(r"\[(\d+)\]([^:]+):", listed)
+
+    @on(rf"GPU Direct RDMA (En|Dis)abled for HCA ({INT}) '({_NIC})'")
+    def capability(self, state: str, index: str, nic: str) -> None:
+        if "NET/Socket" not in self.scanner.before(16):
+            self.nics[index] = nic
+            self._note("collective.gdr", state == "En", nic)
+
+    @on(r"via NET/([\w -]{1,40})/(\d{1,3})(?:\(\d{1,6}\))?(/GDRDMA|(?=(?:/Shared)?(?: ?\n| \S{1,100} \[)))")
+    def channel(self, network: str, index: str, direct: str) -> None:
+        self.channels.setdefault((network, index, bool(direct)), self.scanner.line)
+        self.last_line = self.scanner.line
+
+    @on(rf"nRanks ({INT}) nNodes ({INT}) localRanks ")
+    @on(rf"nranks ({INT}) cudaDev ()")
+    def layout(self, ranks: str, nodes: str) -> None:
+        self.job.ranks = max(self.job.ranks or 0, int(ranks))
+        self.job.nodes = max(self.job.nodes or 0, int(nodes or 0)) or None
+
+    @on(r"NCCL_ALGO set by environment to ([A-Za-z]{1,16})\.?(?= |$)")
+    def forced(self, algorithm: str) -> None:
+        self.job.algo = algorithm.lower()
+
+    @on(r"Bytes -> Algo (\w{1,16}) proto ")
+    def algorithm(self, name: str) -> None:
+        size = self.scanner.before(20).split()[-1:]
+        if size and size[0].isdigit():
+            spelt = _NUMBERED_ALGORITHMS.get(int(name), name) if name.isdigit() else name.lower().replace("_", "")
+            self._note("collective.algorithm", spelt, size[0])
+
+    @on(rf"NCCL WARN ({_TEXT})")
+    def warning(self, said: str) -> None:
+        self.touch()
+        for cause, pattern in _FATAL.items():
+            if pattern.search(said):
+                self.stop("error", said, cause=cause)
+
+    @on(r"(Watchdog caught collective operation timeout)")
+    def timed_out(self, said: str) -> None:
+        self.stop("hang", said)
+
+    def learnt(self) -> Job:
+        """The job as these lines show it. A rare name that ends in a commoner one comes from a torn line."""
+        whole = {
+            host
+            for host, count in self.mentions.items()
+            if all(self.mentions[host[start:]] <= count for start in range(1, len(host)))
+        }
+        self.job.hosts = self.job.hosts or whole
+        self.job.used_network = bool(self.channels)
+        return self.job
+
+    def outcome_labels(self) -> dict[str, Any]:
+        return self.job.outcome_labels()
+
+    def conclude(self) -> None:
+        job = self.learnt()
+        self._infer_from_channels()
+        labels = job.labels()
+        versions = {(metric, value) for metric, value, _, host in self.facts if host in job.hosts}
+        for (metric, value, subject, host), line in self.facts.items():
+            about = {"bytes" if metric == "collective.algorithm" else "nic": subject}
+            if metric.startswith("collective."):
+                self.add(metric, value, line=line, **about, **labels)
+            elif host in job.hosts or (metric, value) not in versions:
+                self.add(metric, value, line=line, **about, **job.own(host))
+
+    def _infer_from_channels(self) -> None:
+        """The channels show what was used, which may be less than what was possible."""
+        named = any(metric == "collective.transport" for metric, *_ in self.facts)
+        direct = {index for _, index, gdr in self.channels if gdr}
+        for (network, index, _), line in self.channels.items():
+            if not named:
+                self.facts.setdefault(("collective.transport", network, None, None), line)
+            if network != "Socket" and (index in self.nics or not self.nics):
+                nic, used = self.nics.get(index), bool(direct) if not self.nics else index in direct
+                self.facts.pop(("collective.gdr", not used, nic, None), None)
+                self.facts.setdefault(("collective.gdr", used, nic, None), line)

@@ -1,0 +1,37 @@
+"""Who took part in a collective, so far as a log tells."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuqual.hostlist import fold
+
+_MOST_GPUS_IN_A_HOST = 16
+
+
+@dataclass
+class Job:
+    hosts: set[str] = field(default_factory=set)
+    nodes: int | None = None
+    ranks: int | None = None
+    op: str | None = None
+    algo: str | None = None  # only if NCCL_ALGO forced one
+    used_network: bool = False
+
+    def labels(self) -> dict[str, Any]:
+        return {"op": self.op, "ranks": self.ranks, "algo": self.algo} | self.place()
+
+    def place(self) -> dict[str, Any]:
+        nodes = self.nodes or (max(len(self.hosts), 2) if len(self.hosts) > 1 or self.used_network else None)
+        if nodes and nodes > 1:
+            return {"nodes": nodes, "hosts": fold(self.hosts) or None}
+        if not nodes and (self.ranks or 0) > _MOST_GPUS_IN_A_HOST:
+            return {"area": "multinode"}  # an excerpt that does not say how many nodes
+        return {"nodes": nodes, "host": min(self.hosts) if len(self.hosts) == 1 else None}
+
+    def outcome_labels(self) -> dict[str, Any]:
+        place = self.place()
+        return {"area": "nccl" if "host" in place else "multinode", "op": self.op} | place
+
+    def own(self, host: str | None) -> dict[str, Any]:
+        """The labels of what is true of one host. A line that names none was printed by the first rank."""
+        return {"host": host if host in self.hosts else min(self.hosts, default=None)}

@@ -1,0 +1,79 @@
+"""perftest: ib_write_bw, ib_read_lat and their kin."""
+
+import re
+
+from gpuqual.formats.reader import NUMBERS, Reader, number, on
+
+_GIGABITS = {"MB": 2**20 * 8 / 1e9, "MiB": 2**20 * 8 / 1e9, "Gb": 1}  # its MB has always been 2^20 bytes
+_COLUMN = r"#sl|(?:BW \w{1,9}|MsgRate(?: Port\d)?|t_\w{1,9}|[\d.]{1,5}% percentile|CPU_Util)\[[\w/%]{1,9}\]|tps average"
+
+
+class Perftest(Reader):
+    tool = "perftest"
+    area = "rdma"
+    signs = ("#iterations", " BW Test", " Latency Test")
+    next_memory = "host"  # most versions set the buffer up before they print the title
+
+    def reset(self) -> None:
+        self.labels: dict[str, str] = {}
+        self.columns: list[str] = []
+        self.seen: set[tuple[str, ...]] = set()
+        self.mode = "uni"
+
+    @on(
+        r"(?:RDMA_(Write|Read)(?:_imm)?|(Send|Atomic)(?: [A-Z_]{9,13})?) ((?:[A-Z][a-z]{3,12} ){0,4})(?:BW|Latency) Test"
+    )
+    def title(self, rdma_op: str | None, other_op: str, options: str) -> None:
+        # When both ends print to one stream, the second title comes before any row.
+        if self.seen or not self.unfinished:
+            self.begin()
+        self.labels["op"] = (rdma_op or other_op).lower()
+        self.mode = "bi" if "Bidirectional" in options else "uni"
+        self.labels.setdefault("memory", self.next_memory)
+        self.next_memory = "host"
+
+    @on(r"allocated GPU buffer|cuMemAlloc\(\) of|Using ROCm Device|initializing CUDA")
+    def gpu_buffer(self) -> None:
+        if self.unfinished and not self.seen:
+            self.labels["memory"] = "gpu"
+        else:
+            self.next_memory = "gpu"
+
+    @on(r"Dual-port : \w{2,3} Device : ([\w.-]{1,64})")
+    def device(self, name: str) -> None:
+        self.labels["nic"] = name
+
+    @on(rf"#bytes (#sl )?#iterations((?: (?:{_COLUMN})){{1,12}})")
+    def header(self, service_level: str | None, titles: str) -> None:
+        if self.seen and not self.unfinished:
+            self.begin()
+        self.columns = ["bytes", *["sl"] * bool(service_level), "iterations", *re.findall(_COLUMN, titles)]
+        self.unfinished = True
+        self.touch()
+
+    @on(NUMBERS)
+    def results(self, numbers: str) -> None:
+        for row in self.rows(numbers, len(self.columns)):
+            if row[0].isdigit() and row[1].isdigit() and tuple(row) not in self.seen:
+                self.seen.add(tuple(row))
+                self._record(dict(zip(self.columns, row, strict=True)))
+
+    def _record(self, row: dict[str, str]) -> None:
+        for unit, gigabits in _GIGABITS.items():
+            if (average := number(row.get(f"BW average[{unit}/sec]"))) is not None:
+                self.add("rdma.bandwidth", average * gigabits, bytes=row["bytes"], mode=self.mode, **self.labels)
+        latency = number(row.get("t_typical[usec]") or row.get("t_avg[usec]"))  # a timed run prints only the mean
+        self.add("rdma.latency", latency, bytes=row["bytes"], op=self.labels.get("op"), nic=self.labels.get("nic"))
+
+    @on("-{40,}")
+    def rule(self) -> None:
+        if self.seen:
+            self.unfinished = False
+
+    @on(r"(Completion with error at \w{6}|Failed status \d{1,3}: wr_id|Failed to complete run_iter\w{0,30} function)")
+    def transfer_failed(self, said: str) -> None:
+        self.stop("error", said, cause="hardware")
+
+    @on(r"(Couldn't (?:connect to|allocate MR|create IB resources)|Failed to (?:modify QP|exchange data between))")
+    def setup_failed(self, said: str) -> None:
+        self.stop("error", said, cause="setup")

@@ -1,0 +1,148 @@
+"""What a reader is: patterns that pick a tool's phrases out of any text, and the state between them.
+
+Patterns are not tied to columns or to the start of a line, and none spans two lines. So indentation, other tools'
+output and lines run together do no harm, and a log of any size is read a block at a time.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from gpuqual.evidence import Measurement, Value, measured
+
+if TYPE_CHECKING:
+    from gpuqual.formats.scanner import Scanner
+
+# Every repeat is bounded, or cannot fail once it has begun, so that no line takes quadratic time.
+INT = r"\d{1,18}"
+NUMBER = r"\d{1,18}(?:\.\d{1,18})?(?:e[+-]?\d\d?)?"
+NUMBERS = rf"(?<!\S)((?:(?:{NUMBER}|N/A)(?: |$))+)"
+VERSION = r"\d{1,6}(?:\.\d{1,6}){1,3}"
+PCI = r"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
+HOST = r"[A-Za-z0-9][\w.-]{0,99}"
+REST = r".{0,300}"
+
+Handler = Callable[..., object]
+H = TypeVar("H", bound=Handler)
+
+
+def on(pattern: str) -> Callable[[H], H]:
+    """Call this method with the groups of each match. In the text, every run of blanks is one space."""
+
+    def mark(method: H) -> H:
+        vars(method).setdefault("patterns", []).append(pattern)
+        return method
+
+    return mark
+
+
+@dataclass
+class Run:
+    """What one run of one tool measured. Its GPU numbers are its own."""
+
+    tool: str
+    source: str  # the host or task that a launcher put before its lines, if any
+    measurements: list[Measurement] = field(default_factory=list)
+
+
+class Reader:
+    """One format. An instance follows one source's lines through any number of runs."""
+
+    tool: ClassVar[str]
+    area: ClassVar[str]  # what is unproven when the tool dies
+    signs: ClassVar[tuple[str, ...]]  # the patterns are tried only once the text has shown one of these
+    whole_job: ClassVar[bool] = False  # one instance reads the lines of all tasks
+    background: ClassVar[bool] = False  # its lines fall among other tools' without ending them
+
+    def __init__(self, scanner: "Scanner", source: str) -> None:
+        self.scanner, self.source = scanner, source
+        self._open()
+
+    def reset(self) -> None:
+        """Set up the state of a new run."""
+
+    def conclude(self) -> None:
+        """Add what is known only when the run is over."""
+
+    def outcome_labels(self) -> dict[str, Any]:
+        return {"area": self.area}
+
+    def add(self, metric: str, value: Value | None, /, **details: Any) -> None:
+        """Record a measurement, unless the tool gave no value."""
+        if value is not None:
+            details.setdefault("line", self.scanner.line)
+            self.run.measurements.append(measured(metric, value, **details))
+            self.touch()
+
+    def touch(self) -> None:
+        """This line is the tool's own."""
+        self.last_line = self.scanner.line
+        if not self.background:
+            self.scanner.speakers[self.source] = self
+
+    def begin(self) -> None:
+        """A run starts here, and is cut short unless `unfinished` is cleared."""
+        self.close()
+        self.unfinished = True
+        self.touch()
+
+    def stop(self, outcome: str, said: str, *, cause: str | None = None, gpu: object = None) -> None:
+        """The tool crashed, hung or gave up. The first sign is kept, as later ones follow from it."""
+        self._stop = self._stop or (outcome, said.strip(), self.scanner.line, {"cause": cause, "gpu": gpu})
+        self.last_line = self.scanner.line
+
+    @property
+    def speaking(self) -> bool:
+        """Whether no other tool has printed since this one did, so that bare numbers are this one's."""
+        return self.scanner.speakers.get(self.source) is self
+
+    def rows(self, numbers: str, width: int) -> Iterator[list[str]]:
+        """Cut a match of NUMBERS into whole rows."""
+        cells = numbers.split() if self.speaking and width else []
+        return (cells[start : start + width] for start in range(0, len(cells) - width + 1, width or 1) if width)
+
+    def close(self) -> None:
+        if self.last_line:
+            last_line = self.last_line
+            self.conclude()
+            if self._stop or self.unfinished:
+                outcome, said, line, labels = self._stop or ("cut_short", "", last_line, {})
+                labels |= self.outcome_labels()
+                self.add("probe.outcome", outcome, tool=self.tool, note=said, line=line, **labels)
+            if self.run.measurements:
+                self.scanner.runs.append(self.run)
+            self._open()
+
+    def _open(self) -> None:
+        self.run = Run(self.tool, self.source)
+        self.unfinished = False
+        self.last_line = 0
+        self._stop: tuple[str, str, int, dict[str, Any]] | None = None
+        self.reset()
+
+
+@cache
+def handlers(reader: type[Reader]) -> list[tuple[re.Pattern[str], Handler]]:
+    return [
+        (re.compile(pattern, re.ASCII | re.MULTILINE), method)
+        for owner in reader.__mro__
+        for method in vars(owner).values()
+        for pattern in getattr(method, "patterns", ())
+    ]
+
+
+_LEADING_NUMBER = re.compile(rf"-?{NUMBER}", re.ASCII)
+
+
+def number(text: object) -> int | float | None:
+    """The number that a value starts with; None for N/A and its kin."""
+    match = _LEADING_NUMBER.match(str(text).strip())
+    if not match:
+        return None
+    return int(match[0]) if match[0].lstrip("-").isdigit() else float(match[0])
+
+
+def snake(name: str) -> str:
+    return "_".join(name.lower().split())

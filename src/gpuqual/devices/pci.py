@@ -1,0 +1,142 @@
+"""The PCI bus, as sysfs shows it."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from gpuqual.devices import sysfs
+from gpuqual.evidence import pci_address
+
+GPU_VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
+
+_GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6, 128: 7}  # by GT/s
+_AMD_CPU, _AMD_BMC_DISPLAY = "1022", "1002:515e"
+_EXTENDED_CAPABILITIES, _ACS, _ACS_CONTROL, _SOURCE_VALIDATION = 0x100, 0x000D, 6, 1
+
+
+class PciDevice:
+    def __init__(self, folder: Path) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self.address = pci_address(folder.name) or folder.name
+
+    def _hex(self, name: str) -> str:
+        return (sysfs.text(self.folder / name) or "").removeprefix("0x")
+
+    @cached_property
+    def vendor(self) -> str:
+        return self._hex("vendor")
+
+    @cached_property
+    def id(self) -> str:
+        return f"{self.vendor}:{self._hex('device')}"
+
+    @cached_property
+    def kind(self) -> str | None:
+        """gpu, nic, nvswitch or bridge."""
+        code = self._hex("class")[:4]
+        if sysfs.exists(self.folder / "physfn"):  # a virtual function is a share of a device that is counted already
+            return None
+        if code == "0604":
+            return "bridge"
+        if code == "0680" and self.vendor == "10de":
+            return "nvswitch"
+        if code.startswith("02") or code == "0c06":
+            return "nic"
+        draws_or_computes = code.startswith("03") or (code == "1200" and self.vendor == "1002")
+        return "gpu" if draws_or_computes and self.vendor in GPU_VENDORS and not self._is_built_in() else None
+
+    def _is_built_in(self) -> bool:
+        """Integrated graphics, or a BMC's display."""
+        if self.vendor == "8086":
+            return self.address == "0000:00:02.0"
+        functions = self.folder.parent.glob(f"{self.address[:-1]}?")
+        return self.id == _AMD_BMC_DISPLAY or any(PciDevice(other).vendor == _AMD_CPU for other in functions)
+
+    @property
+    def driver(self) -> str | None:
+        link = self.folder / "driver"
+        return link.readlink().name if link.is_symlink() else None
+
+    @property
+    def numa_node(self) -> int | None:
+        node = sysfs.integer(self.folder / "numa_node")
+        return None if node == -1 else node
+
+    @cached_property
+    def ancestors(self) -> list["PciDevice"]:
+        """The bridges above it, nearest first."""
+        above = self.folder.parent
+        if "." not in above.name or not pci_address(above.name):
+            return []
+        parent = PciDevice(above)
+        return [parent, *parent.ancestors]
+
+    @property
+    def edge(self) -> "PciDevice":
+        """The card's end of the link to its slot. An AMD card has a switch of its own in front of the GPU."""
+        own = [bridge for bridge in self.ancestors[:2] if bridge.vendor == "1002"]
+        return own[-1] if own else self
+
+    def width(self, which: str = "current") -> int | None:
+        """`which` is current or max. A port with no link says 0, and a device that is gone 63 or 255."""
+        lanes = sysfs.integer(self.folder / f"{which}_link_width")
+        return lanes if lanes and lanes <= 32 else None
+
+    def generation(self, which: str = "current") -> int | None:
+        speed = sysfs.search(self.folder / f"{which}_link_speed", r"(\d+(?:\.\d+)?) GT/s")
+        return _GENERATIONS.get(float(speed)) if speed else None
+
+    def errors(self, kind: str) -> int | None:
+        """`kind` is correctable, nonfatal or fatal."""
+        return sysfs.integer(self.folder / f"aer_dev_{kind}", r"^TOTAL_ERR_\w+ (\d+)")
+
+    def _config(self, size: int) -> bytes:
+        try:
+            with (self.folder / "config").open("rb", buffering=0) as file:
+                return file.read(size)
+        except OSError:
+            return b""
+
+    @property
+    def responding(self) -> bool | None:
+        """sysfs keeps the folder of a device that has left the bus, but its registers then read as all ones."""
+        start = self._config(8)
+        return start != b"\xff" * len(start) if start else None
+
+    @property
+    def acs_enabled(self) -> bool | None:
+        """None without root, to whom the kernel shows only the first 64 bytes."""
+        config = self._config(4096)
+        if len(config) <= _EXTENDED_CAPABILITIES:
+            return None
+        offset, seen = _EXTENDED_CAPABILITIES, set()
+        while _EXTENDED_CAPABILITIES <= offset < len(config) - _ACS_CONTROL and offset not in seen:
+            seen.add(offset)
+            header = int.from_bytes(config[offset : offset + 4], "little")
+            if header & 0xFFFF == _ACS:
+                return bool(config[offset + _ACS_CONTROL] & _SOURCE_VALIDATION)
+            offset = header >> 20 & 0xFFC
+        return False
+
+
+class Bus:
+    def __init__(self, root: Path) -> None:
+        self._folder = root / "sys/bus/pci/devices"
+
+    def device(self, address: str) -> PciDevice:
+        return PciDevice(self._folder / address)
+
+    @cached_property
+    def _devices(self) -> list[PciDevice]:
+        return [PciDevice(folder) for folder in sorted(self._folder.glob("*"))]
+
+    def of_kind(self, *kinds: str) -> list[PciDevice]:
+        return [device for device in self._devices if device.kind in kinds]
+
+    def in_use(self) -> Iterator[PciDevice]:
+        """The GPUs, NICs and NVSwitches, and the bridges above the first two."""
+        ends = self.of_kind("gpu", "nic")
+        yield from ends
+        yield from self.of_kind("nvswitch")
+        yield from {bridge.address: bridge for end in ends for bridge in end.ancestors}.values()

@@ -1,0 +1,106 @@
+"""The host and its PCI bus, from the kernel's files alone: what is there, whatever any driver says."""
+
+import os
+import re
+import resource
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuqual.devices import sysfs
+from gpuqual.devices.pci import Bus, PciDevice
+from gpuqual.evidence import AREAS, Measurement
+from gpuqual.probes.probe import Context, Probe, Where
+from gpuqual.probes.sweep import present
+
+UNLIMITED = 2**63 - 1
+
+_HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual Machine|VirtualBox|Xen|OpenStack|Cloud Hypervisor")
+_CONTAINER_FILES = (".dockerenv", "run/.containerenv", "run/systemd/container", ".singularity.d")
+_CONTAINER_GROUPS = r"(docker[-/][0-9a-f]{12}|kubepods|libpod-|lxc[./]payload|/lxc/)"
+_CONTAINER_VARIABLES = r"(?:^|\0)(container|KUBERNETES_SERVICE_HOST|APPTAINER_CONTAINER|ENROOT_PID)="
+
+
+def measure(context: Context) -> Iterator[Measurement]:
+    root = context.settings.host_root
+    bus = Bus(root)
+    cpuinfo = sysfs.text(root / "proc/cpuinfo") or ""
+    model = re.search(r"^(?:model name|cpu)\s*: (.+)", cpuinfo, re.MULTILINE)
+    kibibytes = sysfs.integer(root / "proc/meminfo", r"^MemTotal:\s+(\d+)")
+    locked, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    yield from present(
+        {
+            "host.cpu": model[1] if model else os.uname().machine,
+            "host.cpus": len(re.findall(r"^processor\s*:", cpuinfo, re.MULTILINE)) or None,
+            "host.kernel": sysfs.text(root / "proc/sys/kernel/osrelease"),
+            "host.memory_bytes": kibibytes and kibibytes * 1024,
+            "host.shm_bytes": _shm_bytes(),
+            "host.memlock_bytes": UNLIMITED if locked == resource.RLIM_INFINITY else locked,
+            "host.virtual": _is_virtual(root, cpuinfo),
+            "host.container": _is_container(root),
+            "host.iommu": _iommu(bus),
+            "driver.module": sysfs.text(root / "sys/module/nvidia/version"),
+        }
+    )
+    for device in bus.in_use():
+        yield from _described(device, root)
+
+
+def _described(device: PciDevice, root: Path) -> Iterator[Measurement]:
+    is_gpu = device.kind == "gpu"
+    facts = {
+        "pcie.kind": device.kind,
+        "pcie.id": device.id,
+        "pcie.parent": device.ancestors[0].address if device.ancestors else None,
+        "pcie.driver": None if device.kind == "bridge" else device.driver or "none",
+        "pcie.responding": device.responding if is_gpu else None,
+        "pcie.granted": _granted(device, root) if is_gpu else None,
+    }
+    return present(facts, pci=device.address)
+
+
+def _granted(gpu: PciDevice, root: Path) -> bool | None:
+    """Slurm and containers withhold a GPU through the device cgroup, which access() consults without opening it."""
+    minor = sysfs.integer(root / "proc/driver/nvidia/gpus" / gpu.address / "information", r"^Device Minor:\s*(\d+)")
+    files = [root / f"dev/nvidia{minor}"] if minor is not None else []
+    files += [root / "dev/dri" / node.name for node in gpu.folder.glob("drm/renderD*")]
+    return next((os.access(file, os.R_OK | os.W_OK) for file in files if sysfs.exists(file)), None)
+
+
+def _shm_bytes() -> int | None:
+    """This process's own, which is the one that NCCL will use."""
+    try:
+        return shutil.disk_usage("/dev/shm").total
+    except OSError:
+        return None
+
+
+def _is_virtual(root: Path, cpuinfo: str) -> bool:
+    maker = " ".join(sysfs.text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
+    return bool(re.search(r"^flags\s*:.*\bhypervisor\b", cpuinfo, re.MULTILINE) or _HYPERVISORS.search(maker))
+
+
+def _is_container(root: Path) -> bool:
+    """proc/self is this process even under --host-root, where the root itself is the host's."""
+    own = root / "proc/self"
+    if any(sysfs.exists(top / name) for top in (root, own / "root") for name in _CONTAINER_FILES):
+        return True
+    return bool(
+        sysfs.search(own / "cgroup", _CONTAINER_GROUPS)
+        or sysfs.search(own / "environ", _CONTAINER_VARIABLES)
+        or sysfs.search(own / "mounts", r"^\S+ / (overlay) .*(?:docker|containerd|containers)/")
+    )
+
+
+def _iommu(bus: Bus) -> str | None:
+    """As it treats the GPUs, which the kernel's command line only asks for."""
+    groups = [gpu.folder / "iommu_group" for gpu in bus.of_kind("gpu")]
+    if not groups:
+        return None
+    modes = {sysfs.text(group / "type") or "" for group in groups if sysfs.exists(group)}
+    if any(mode.startswith("DMA") for mode in modes):
+        return "translated"
+    return "passthrough" if "identity" in modes else "on" if modes else "off"
+
+
+HOST = Probe("host", "inventory", Where.HOST, measure, lambda *_: 0.1, also_for=AREAS)

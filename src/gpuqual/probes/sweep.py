@@ -1,0 +1,45 @@
+"""Reading every GPU in turn, so that a sick one is named and costs the others nothing."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+
+from gpuqual.devices import watchdog
+from gpuqual.devices.nvml import DriverError, GpuFault, Withheld
+from gpuqual.evidence import Measurement, Readings, Value, measured
+
+
+def present(values: Mapping[str, Value | None], /, **labels: object) -> Iterator[Measurement]:
+    """A measurement for each metric that was read."""
+    for metric, value in values.items():
+        if value is not None:
+            yield measured(metric, value, **labels)  # type: ignore[arg-type]
+
+
+def answering(known: Readings) -> list[str]:
+    """The GPUs in scope that answered their driver, whether or not work can run on them."""
+    gpus = [reading.labels["gpu"] for reading in known.find("gpu.pci_address")]
+    return [gpu for gpu in dict.fromkeys(gpus) if not known.flag("gpu.hidden", gpu=gpu) and not _silent(known, gpu)]
+
+
+def _silent(known: Readings, gpu: str) -> bool:
+    return any(fault.value != "unusable" for fault in known.find("gpu.fault", gpu=gpu))
+
+
+def sweep(
+    gpus: Iterable[str], read: Callable[[str], Iterable[Measurement]], phase: str | None = None
+) -> Iterator[Measurement]:
+    """One at a time: a stalled call may hold a lock that all GPUs share, and only the order tells who took it."""
+    stalled = False
+    for gpu in gpus:
+        try:
+            yield from watchdog.streamed(partial(read, gpu), watchdog.PATIENCE_SECONDS / (5 if stalled else 1))
+            stalled = False
+        except GpuFault as error:
+            blocked = stalled and error.fault == "hang"
+            stalled = error.fault == "hang"
+            yield measured("gpu.fault", "blocked" if blocked else error.fault, note=str(error), gpu=gpu, phase=phase)
+        except Withheld as error:
+            if phase is None:  # later on, a GPU that is taken away leaves a gap and keeps its place in the scope
+                yield measured("gpu.hidden", True, note=str(error), gpu=gpu)
+        except DriverError:
+            continue  # NVML is absent where CUDA is not, and the gap in the evidence says so

@@ -1,0 +1,71 @@
+"""Whose fault an error from torch is. torch raises RuntimeError for nearly everything, so the text decides."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuqual.errors import HardwareError, SetupError
+
+
+class PeerLost(SetupError):
+    """Another rank died or stalled, so this one is not to blame."""
+
+
+_SHARED_MEMORY = "shared memory is too small for NCCL; raise it, as with docker run --shm-size=1g"
+_LOCKED_MEMORY = "NCCL could not lock memory; run with ulimit -l unlimited"
+
+# The first that matches holds. NCCL's generic advice follows every one of its errors, so it comes last.
+_CAUSES: tuple[tuple[str, type[Exception], str], ...] = (
+    (
+        r"uncorrectable (ECC|NVLink)|illegal (memory access|instruction)|misaligned address|launch failure"
+        r"|launch timed out|hardware stack error|invalid (program counter|access of peer)|BLAS_STATUS_EXECUTION_FAILED",
+        HardwareError,
+        "the GPU faulted",
+    ),
+    (r"/dev/shm|shared memory segment|failed to extend", SetupError, _SHARED_MEMORY),
+    (r"ibv_(reg_mr|create_qp|create_cq)\w* failed", SetupError, _LOCKED_MEMORY),
+    (
+        r"out of memory|ALLOC_FAILED|can(no|')t allocate memory|failed to CUDA calloc",
+        SetupError,
+        "memory ran out; stop other work on this device",
+    ),
+    (r"no kernel image|invalid device function|ARCH_MISMATCH", SetupError, "this build of torch does not fit the GPU"),
+    (r"busy or unavailable", SetupError, "the GPU is in exclusive or prohibited mode"),
+    (r"system not yet initialized|NVLink SHARP", SetupError, "the NVSwitch fabric is not ready; check its manager"),
+    (
+        r"ncclRemoteError|remote process exited|connection (reset|closed|refused)|broken pipe|timed out|time-?out",
+        PeerLost,
+        "another rank stopped answering",
+    ),
+    (r"\b(nccl|rccl|gloo)", SetupError, "the collective library failed"),
+    (r"\b(CUDA|HIP|cuDNN|NVIDIA)\b|BLAS_STATUS", SetupError, "torch could not use the GPU"),
+)
+_REFUSAL = re.compile(r"NOT_SUPPORTED|not (implemented|supported|compiled)|only supported|unsupported", re.IGNORECASE)
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether torch or its BLAS lacks an operation, rather than having failed at it."""
+    return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300]
+
+
+def translated(error: Exception) -> Exception | None:
+    """The error as a fault of the hardware, the set-up or another rank; None if it is none of those."""
+    for pattern, kind, meaning in _CAUSES:
+        for line in str(error).splitlines():
+            if re.search(pattern, line, re.IGNORECASE):
+                return kind(f"{meaning} ({line.strip()[:300]})")
+    return None
+
+
+@contextmanager
+def translating() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if ours := translated(error):
+            raise ours from error
+        raise

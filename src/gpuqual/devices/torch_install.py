@@ -1,0 +1,65 @@
+"""What the installed torch can do, read from its files: importing it takes seconds."""
+
+import importlib.util
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+OLDEST = (2, 4)
+_BUILDS = {"nvidia": "CUDA", "amd": "ROCm"}
+_WHEELS = "https://download.pytorch.org/whl"
+_OLDER_CUDA = (((12, 0), "cu118"), ((12, 8), "cu126"), ((13, 0), "cu128"))  # for drivers below that version
+_SETTING = re.compile(r"""^(__version__|cuda|hip)\b[^=\n]*=\s*['"]([^'"]+)['"]""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Build:
+    version: str
+    cuda: str | None = None
+    hip: str | None = None
+
+    def drives(self, vendor: str) -> bool:
+        return bool({"cpu": True, "nvidia": self.cuda, "amd": self.hip}.get(vendor))
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The major and minor numbers of a version such as `2.4.0a0+git1234`."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def installed() -> Build | None:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    try:
+        settings = dict(_SETTING.findall(Path(spec.origin).with_name("version.py").read_text(errors="replace")))
+    except OSError:
+        return None
+    version = settings.get("__version__")
+    return Build(version, settings.get("cuda"), settings.get("hip")) if version else None
+
+
+def why_unusable(build: Build | None, vendors: Collection[str], driver_cuda: str | None = None) -> str | None:
+    """Why this build cannot load these vendors' devices, with the command that mends it."""
+    if others := sorted(set(vendors) - {"cpu", *_BUILDS}):
+        return f"the tests that use torch run on NVIDIA and AMD GPUs only, not on {others[0]} ones"
+    install = _install_line(vendors, driver_cuda)
+    if build is None:
+        return f"torch is not installed; run: pip install {install}"
+    replace = f"run: pip install --force-reinstall {install}"
+    if release(build.version) < OLDEST:
+        return f"torch {build.version} is older than {OLDEST[0]}.{OLDEST[1]}; {replace}"
+    if unseen := sorted(vendor for vendor in vendors if not build.drives(vendor)):
+        kind = "CUDA" if build.cuda else "ROCm" if build.hip else "CPU-only"
+        return f"torch {build.version} is a {kind} build, and these GPUs need a {_BUILDS[unseen[0]]} one; {replace}"
+    if "nvidia" in vendors and build.cuda and driver_cuda and release(build.cuda)[:1] > release(driver_cuda)[:1]:
+        return f"torch {build.version} needs CUDA {build.cuda}, and the driver runs up to {driver_cuda}; {replace}"
+    return None
+
+
+def _install_line(vendors: Collection[str], driver_cuda: str | None) -> str:
+    if "nvidia" not in vendors:
+        return f"torch --index-url {_WHEELS}/{'rocm6.4' if 'amd' in vendors else 'cpu'}"
+    fitting = [name for below, name in _OLDER_CUDA if driver_cuda and release(driver_cuda) < below]
+    return f"torch --index-url {_WHEELS}/{fitting[0]}" if fitting else "torch"

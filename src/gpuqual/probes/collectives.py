@@ -1,0 +1,93 @@
+"""Six collectives between this host's GPUs, through torch.distributed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuqual.evidence import Measurement, Readings, measured
+from gpuqual.probes import with_torch
+from gpuqual.probes.probe import FROM_STANDARD, Context, Probe, Settings, Target, Where
+
+if TYPE_CHECKING:
+    from gpuqual.devices.torch_group import Group
+
+GPU_SIZES = tuple(2**power for power in range(10, 34))
+CPU_SIZES = (2**12, 2**18, 2**24)
+_FROM_THE_LOG = ("nccl.version", "nccl.plugin", "collective.transport")
+
+
+class NcclLog:
+    """Follows NCCL's debug file, which alone says what NCCL really did. gloo writes none."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._offset = path, 0
+
+    def _read_on(self) -> list[Measurement]:
+        from gpuqual.formats import read
+        from gpuqual.formats.nccl_debug import NcclDebug
+
+        lines = b""
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self._offset)
+            lines = file.read()
+        lines = lines[: lines.rfind(b"\n") + 1]
+        self._offset += len(lines)
+        return read(lines.decode(errors="replace"), NcclDebug) if lines else []
+
+    def set_up(self) -> Iterator[Measurement]:
+        """The library's version, plug-in and network."""
+        for each in self._read_on():
+            if each.metric in _FROM_THE_LOG:
+                yield measured(each.metric, each.value, nodes=1 if each.metric.startswith("collective.") else None)
+
+    def labelled(self, readings: Iterator[Measurement]) -> Iterator[Measurement]:
+        """One operation's readings, each with the algorithm that NCCL chose for its size."""
+        algorithms: dict[str, str] = {}
+        for reading in readings:
+            chosen = Readings(self._read_on()).find("collective.algorithm")
+            algorithms |= {each.labels["bytes"]: str(each.value) for each in chosen}
+            if algorithm := algorithms.get(reading.labels.get("bytes", "")):
+                reading.labels["algo"] = algorithm
+            yield reading
+
+
+def measure(context: Context) -> Iterator[Measurement]:
+    from gpuqual.probes.collective_ops import OPERATIONS
+    from gpuqual.probes.collective_sweep import sweep
+
+    log = NcclLog(with_torch.nccl_log(context, "collectives"))
+    sizes = CPU_SIZES if context.target.is_cpu else GPU_SIZES
+    op = next(iter(OPERATIONS))
+
+    def work(group: "Group") -> Iterator[Measurement]:
+        nonlocal op
+        if group.rank == 0:
+            yield from log.set_up()
+        for op in OPERATIONS:
+            yield from log.labelled(sweep(group, op, sizes, context.runner.progress, nodes=1))
+
+    def stalled(why: str) -> Measurement:
+        return measured("collective.completed", False, note=why, op=op, ranks=len(context.targets), nodes=1)
+
+    return with_torch.among_ranks(context, work, stalled, log.path)
+
+
+def _obstacle(settings: Settings, targets: tuple[Target, ...], known: Readings) -> str | None:
+    if len(targets) < 2 and not any(target.is_cpu for target in targets):
+        return "collectives need two GPUs or more"
+    return with_torch.ranks_obstacle(settings, targets, known)
+
+
+COLLECTIVES = Probe(
+    "collectives",
+    "nccl",
+    Where.RANKS,
+    measure,
+    seconds=lambda _, gpus: 70 if gpus > 1 else 0,
+    deadline_seconds=with_torch.RANK_DEADLINE_SECONDS,
+    levels=FROM_STANDARD,
+    retakes=("collective.busbw",),
+    needs_torch=True,
+    obstacle=_obstacle,
+)

@@ -1,0 +1,82 @@
+"""Every GPU at once under matrix and memory load, for as long as was asked."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuqual.evidence import Measurement, measured
+from gpuqual.probes import with_torch
+from gpuqual.probes.probe import FROM_STANDARD, Context, Probe, Where
+from gpuqual.probes.watch import Series, Watch
+
+if TYPE_CHECKING:
+    from gpuqual.probes.stress_load import Load
+
+_MEMORY_SHARE = {"burn-in": 0.9}
+_USUAL_MEMORY_SHARE = 0.5
+
+
+def measure(context: Context) -> Iterator[Measurement]:
+    from gpuqual.probes.stress_load import Load
+
+    gpu, asked = context.target.gpu, context.settings.duration_seconds
+    with with_torch.open_target(context) as device, device.repeatable():
+        load = Load(device, _MEMORY_SHARE.get(context.settings.level, _USUAL_MEMORY_SHARE))
+        yield measured("stress.checksum", load.checksum, gpu=gpu, dtype=load.dtype, size=load.size)
+        yield measured("stress.seconds_asked", asked, gpu=gpu)
+        context.runner.together()
+        burn = _Burn(load, gpu)
+        watch = Watch(context, area="stress", timelines=True)
+        try:
+            with watch:
+                yield from burn.run(context, watch)
+        except RuntimeError:  # how hot and how fast it ran is the best clue to a fault
+            yield from (*burn.measurements(), *watch.measurements())
+            raise
+        yield from (*burn.measurements(), *watch.measurements())
+        del load, burn
+
+
+class _Burn:
+    """Keeps its tallies on the host, where they outlive the GPU."""
+
+    def __init__(self, load: "Load", gpu: str) -> None:
+        self._load, self._gpu = load, gpu
+        self._rates = Series()
+        self._seconds, self._errors, self._results = 0.0, 0, 0
+
+    def run(self, context: Context, watch: Watch) -> Iterator[Measurement]:
+        asked, began = context.settings.duration_seconds, time.monotonic()
+        while self._seconds < asked and not watch.too_hot:
+            rate = self._load.round()
+            earlier_errors, self._errors, self._results = self._errors, self._load.errors, self._load.results
+            earlier_seconds, self._seconds = self._seconds, time.monotonic() - began
+            self._rates.add(self._seconds, rate)
+            if self._errors and not earlier_errors:  # at once, in case the GPU goes on to hang
+                yield measured("stress.errors", self._errors, gpu=self._gpu, note=f"after {self._seconds:.0f} s")
+            if int(self._seconds) > int(earlier_seconds):
+                context.runner.progress(f"{self._seconds:,.0f} of {asked:,.0f} s")
+
+    def measurements(self) -> Iterator[Measurement]:
+        gpu, timeline = self._gpu, self._rates.timeline
+        yield measured("stress.seconds", self._seconds, gpu=gpu)
+        if timeline.values:
+            steady = statistics.median(timeline.values[len(timeline.values) * 3 // 4 :])
+            valid = not self._errors
+            yield measured("stress.results", self._results, gpu=gpu)
+            yield measured("stress.errors", self._errors, gpu=gpu)
+            yield measured("stress.throughput", steady, valid=valid, timeline=timeline, gpu=gpu, dtype=self._load.dtype)
+
+
+STRESS = Probe(
+    "stress",
+    "stress",
+    Where.EACH_GPU,
+    measure,
+    seconds=lambda settings, _: settings.duration_seconds + 5,
+    deadline_seconds=120,
+    levels=FROM_STANDARD,
+    needs_torch=True,
+    obstacle=with_torch.obstacle,
+)

@@ -1,0 +1,86 @@
+"""What the probes that use torch share. Importing this does not load torch."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuqual.devices import torch_install
+from gpuqual.devices.torch_errors import PeerLost, translating
+from gpuqual.evidence import Measurement, Readings
+from gpuqual.probes.probe import Context, Settings, Target
+
+if TYPE_CHECKING:
+    from gpuqual.devices.torch_device import TorchDevice
+    from gpuqual.devices.torch_group import Group
+
+PATIENCE_SECONDS = 60  # how long a rank waits for the others
+RANK_DEADLINE_SECONDS = 120  # longer, so that those which wait have stepped aside before one is named
+
+
+def obstacle(_: Settings, targets: tuple[Target, ...], known: Readings) -> str | None:
+    vendors = {target.vendor for target in targets}
+    return torch_install.why_unusable(torch_install.installed(), vendors, known.text("driver.cuda_version"))
+
+
+def ranks_obstacle(settings: Settings, targets: tuple[Target, ...], known: Readings) -> str | None:
+    if len(targets) > 1 and any(target.handle.startswith("cuda:MIG-") for target in targets):
+        return "NCCL does not run between MIG instances; turn MIG off"
+    return obstacle(settings, targets, known)
+
+
+@contextmanager
+def open_target(context: Context) -> Iterator["TorchDevice"]:
+    """This child's device. Errors from torch become faults of the hardware or of the set-up."""
+    from gpuqual.devices import torch_device
+
+    target, known = context.target, context.known
+    with translating():
+        if target.is_cpu:
+            device = torch_device.cpu()
+        else:
+            back_end, _, name = target.handle.partition(":")
+            uuid = name if back_end == "cuda" else known.text("gpu.uuid", gpu=target.gpu)
+            device = torch_device.gpu(uuid, known.text("gpu.pci_address", gpu=target.gpu))
+        yield device
+        device.release()
+
+
+def among_ranks(
+    context: Context,
+    work: Callable[["Group"], Iterable[Measurement]],
+    stalled: Callable[[str], Measurement],
+    log: Path,
+) -> Iterator[Measurement]:
+    """Do one rank's part of a job over this host's devices.
+
+    A rank that loses a peer waits for the runner, off its deadline, so that the one which died or hangs is named
+    alone. If all of them come, no one rank is at fault, and `stalled` says so.
+    """
+    import torch.distributed as dist
+
+    from gpuqual.devices.torch_group import joined, keep_to_loopback, log_nccl_to
+
+    keep_to_loopback()
+    log_nccl_to(log)
+    size = len(context.targets)
+    try:
+        with open_target(context) as device:
+            device.wait()
+            context.runner.progress("opened the device")
+            context.runner.together()
+            store = dist.FileStore(str(context.scratch / "rendezvous"), size)
+            with joined(device, store, context.rank, size, PATIENCE_SECONDS) as group:
+                context.runner.progress("joined the other ranks")
+                yield from work(group)
+    except PeerLost as lost:
+        context.runner.progress("waiting for another rank")
+        context.runner.together()
+        if context.rank == 0:
+            yield stalled(str(lost))
+        context.runner.together()
+        raise
+
+
+def nccl_log(context: Context, probe: str) -> Path:
+    return context.logs / f"nccl-{probe}-rank{context.rank}-attempt{context.attempt}.log"

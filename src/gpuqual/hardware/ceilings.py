@@ -41,7 +41,7 @@ _DATA_RATES = {25.781: 25.0, 26.562: 25.0, 53.125: 50.0}
 
 
 def dram(clock_mhz: float, bus_bits: float, architecture: str | None = None) -> float:
-    transfers_per_clock = 4 if architecture in ("gfx942", "gfx950") else 2
+    transfers_per_clock = 4 if architecture == "gfx942" else 2
     return transfers_per_clock * clock_mhz * bus_bits / 8000
 
 
@@ -76,6 +76,8 @@ class Ceilings:
     @cached_property
     def c2c(self) -> bool:
         """Whether host transfers bypass PCIe, as on Grace."""
+        if self._gpu.number("gpu.c2c_links"):
+            return True
         if self.model:
             return self.model.c2c
         return any(word.startswith(("GH2", "GB2", "GB3")) for word in (self._gpu.text("gpu.name") or "").split())
@@ -90,7 +92,9 @@ class Ceilings:
     @cached_property
     def dram(self) -> Figure | None:
         clock, bits = self._gpu.number("gpu.memory_clock_max"), self._gpu.number("gpu.memory_bus_bits")
-        if clock and bits and not self.integrated:
+        # Other makers' drivers quote memory clocks on other scales.
+        nvidia = self._gpu.text("gpu.vendor") in ("nvidia", None) and not (self.architecture or "").startswith("gfx")
+        if clock and bits and not self.integrated and (nvidia or self.architecture in _PER_CLOCK):
             return Figure(dram(clock, bits, self.architecture), _COMPUTED)
         return self.model and Figure(self.model.memory_bandwidth, self.model.source("memory_bandwidth"))
 

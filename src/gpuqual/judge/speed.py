@@ -21,6 +21,7 @@ INTERMITTENT = Check(
 )
 
 REFERENCE = Band(0.15, 0.35)
+LARGE_BYTES = 16_000_000  # a smaller copy measures its own start, more than the link
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,17 @@ def span(values: Iterable[float]) -> str:
     """The range of some readings, for an area's summary: "1,690 to 1,702"."""
     ordered = sorted(values)
     return " to ".join(dict.fromkeys(amount(value) for value in (ordered[0], ordered[-1])))
+
+
+def size_of(reading: Measurement) -> int | None:
+    size = reading.labels.get("bytes", "")
+    return int(size) if size.isdecimal() and len(size) < 20 else None
+
+
+def is_large(reading: Measurement) -> bool:
+    """Tools that print no size copy 160 MB or more."""
+    size = size_of(reading)
+    return size is None or size >= LARGE_BYTES
 
 
 def settled(readings: Sequence[Measurement], *, lower_is_better: bool = False) -> Measurement:

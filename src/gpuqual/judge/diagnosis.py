@@ -1,0 +1,188 @@
+"""Symptoms joined under their cause, so that one fault is one finding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpuqual.judge.node import Node
+from gpuqual.judge.results import Finding, Severity
+
+_MILDEST_FIRST: tuple[Severity, ...] = ("info", "warn", "fail")
+_MOST_QUOTED = 2
+
+_GONE = "gpu.lost gpu.no_driver gpu.unresponsive"
+_STOPPED = "probe.crashed probe.hung probe.error probe.blocked probe.cut_short"
+_JOB_STOPPED = f"nccl.incomplete stress.no_work stress.tool_failed {_STOPPED}"
+_SLOW_GPU = "compute.slow memory.slow stress.slow stress.decay training.straggler apps.slow speed.intermittent"
+_WRONG = (
+    "memory.wrong_data compute.wrong_results peer.wrong_data stress.wrong_results stress.results_disagree "
+    "nccl.wrong_values training.not_finite training.ranks_disagree apps.wrong_results"
+)
+_SHARED_AREAS = ("nvlink", "nccl", "stress", "training", "dcgm")  # one GPU can stop these for all
+
+# What the kernel logs on the other GPUs when one loses its links or the bus.
+_FALLOUT_XIDS = frozenset({"45", "74", "94", "137", "145", "154"})
+_MEMORY_XIDS = frozenset({"45", "48", "63", "64", "92", "94", "95", "154", "171", "172"})
+_NVLINK_XIDS = frozenset({"45", "74", "136", "154", *map(str, range(144, 151))})
+
+
+@dataclass(eq=False)
+class _Suspect:
+    finding: Finding
+    gpus: frozenset[str]  # those that it is about; none means the whole host
+
+
+Test = Callable[[_Suspect, _Suspect], bool]
+
+
+def _overlap(cause: _Suspect, symptom: _Suspect) -> bool:
+    return not cause.gpus or not symptom.gpus or bool(cause.gpus & symptom.gpus)
+
+
+def _same_gpu(cause: _Suspect, symptom: _Suspect) -> bool:
+    return bool(cause.gpus & symptom.gpus)
+
+
+def _same_nic(cause: _Suspect, symptom: _Suspect) -> bool:
+    return cause.finding.labels.get("nic") == symptom.finding.labels.get("nic")
+
+
+def _anywhere(cause: _Suspect, symptom: _Suspect) -> bool:
+    return True
+
+
+def _shared_job(cause: _Suspect, symptom: _Suspect) -> bool:
+    return cause.finding.area not in _SHARED_AREAS and symptom.finding.area in _SHARED_AREAS
+
+
+def _collective(cause: _Suspect, symptom: _Suspect) -> bool:
+    return symptom.finding.area in ("nvlink", "nccl", "training")
+
+
+def _xids(codes: frozenset[str], where: Test) -> Test:
+    def test(cause: _Suspect, symptom: _Suspect) -> bool:
+        logged = {cited.labels.get("code") for cited in symptom.finding.cites if cited.metric == "kernel.xid"}
+        return bool(logged) and logged <= codes and where(cause, symptom)
+
+    return test
+
+
+def _far_end(cause: _Suspect, symptom: _Suspect) -> bool:
+    """Whether every link that the symptom cites leads to the GPU that the cause is about."""
+    ends = {cited.value for cited in symptom.finding.cites if cited.metric == "nvlink.remote"}
+    addresses = {cited.value for cited in cause.finding.cites if cited.metric == "gpu.pci_address"}
+    return bool(ends) and ends <= {cause.finding.labels.get("pci"), *addresses}
+
+
+def _in_area(area: str) -> Test:
+    return lambda cause, symptom: symptom.finding.area == area and _overlap(cause, symptom)
+
+
+def _dcgm_test(*words: str) -> Test:
+    def test(cause: _Suspect, symptom: _Suspect) -> bool:
+        said = f"{symptom.finding.labels.get('test')} {symptom.finding.message}".lower()
+        return _overlap(cause, symptom) and any(word in said for word in words)
+
+    return test
+
+
+_NO_CUDA = "fabric.version_mismatch fabric.not_ready"
+_PCIE = "pcie.width_degraded pcie.generation_degraded pcie.bridge_degraded pcie.bridge_limited pcie.slot_limited"
+_THROTTLED = "clock.power_brake clock.thermal gpu.too_hot clock.hw_slowdown power.limit_lowered clock.locked"
+_BAD_MEMORY = "memory.remap_failed ecc.sram_threshold ecc.uncorrected memory.remap_pending"
+_BAD_LINK = "nvlink.down nvlink.rate_low nvlink.errors"
+
+# Causes, their symptoms ("*" is any), and when they belong together. A symptom goes to the first cause that fits, and
+# what is already a symptom can still pass its own symptoms on.
+_LINKS: tuple[tuple[str, str, Test], ...] = (
+    (_GONE, "*", _same_gpu),
+    (_GONE, "expect.gpus", _anywhere),
+    (_GONE, _JOB_STOPPED, _shared_job),
+    (_GONE, "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
+    (_GONE, "nvlink.down", _far_end),
+    ("fabric.version_mismatch", "fabric.not_ready", _anywhere),
+    (f"{_NO_CUDA} driver.mismatch driver.missing", f"driver.unusable dcgm.failed {_JOB_STOPPED}", _anywhere),
+    (_NO_CUDA, "nvlink.down nvlink.no_peer_access", _overlap),
+    (_BAD_MEMORY, "kernel.xid", _xids(_MEMORY_XIDS, _same_gpu)),
+    (_BAD_MEMORY, f"{_BAD_MEMORY} gpu.recovery_needed {_WRONG} {_STOPPED}", _same_gpu),
+    (_BAD_MEMORY, "dcgm.failed", _dcgm_test("memory", "remap", "retire")),
+    ("nvlink.down", "kernel.xid", _xids(_NVLINK_XIDS, _same_gpu)),
+    ("nvlink.down", "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
+    (_BAD_LINK, "peer.slow nvlink.errors nvlink.no_peer_access nccl.slow", _overlap),
+    ("nvlink.down", _JOB_STOPPED, _collective),
+    (_PCIE, "transfer.slow", _overlap),
+    (_PCIE, "dcgm.failed", _dcgm_test("pcie")),
+    (_THROTTLED, f"{_SLOW_GPU} stress.overheated peer.slow", _overlap),
+    ("clock.power_brake clock.thermal", "clock.hw_slowdown gpu.too_hot", _same_gpu),
+    (_THROTTLED, "dcgm.failed", _dcgm_test("thermal", "clock", "throttl", "targeted_", "sm_stress")),
+    ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
+    ("nccl.iommu_suspected", "probe.hung", _collective),
+    ("nccl.shm_small nccl.memlock_low", "nccl.incomplete probe.error probe.blocked", _collective),
+    ("rdma.memlock_low", "probe.error probe.blocked", _in_area("rdma")),
+    ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow", _same_nic),
+    ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
+    ("kernel.xid", _STOPPED, _same_gpu),
+    ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
+    ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),
+    ("compute.slow memory.slow", "stress.slow training.straggler apps.slow", _same_gpu),
+    ("peer.slow", "nccl.slow", _overlap),
+)
+
+
+def diagnose(node: Node, findings: Sequence[Finding]) -> list[Finding]:
+    """The findings that no other explains, each holding its symptoms and as severe as the worst of them."""
+    by_code: dict[str, list[_Suspect]] = {}
+    suspects = [_Suspect(finding, _gpus(node, finding)) for finding in findings]
+    for suspect in suspects:
+        if suspect.finding.severity != "info":
+            by_code.setdefault(suspect.finding.code, []).append(suspect)
+    if sum(map(len, by_code.values())) < 2:
+        return list(findings)
+
+    symptoms: dict[_Suspect, list[_Suspect]] = {}
+    root_of: dict[_Suspect, _Suspect] = {}
+    for causes, codes, belong in _LINKS:
+        for cause in (each for code in causes.split() for each in by_code.get(code, ())):
+            for symptom in (
+                each for code in (by_code if codes == "*" else codes.split()) for each in by_code.get(code, ())
+            ):
+                root = root_of.get(cause, cause)
+                if symptom is not root and symptom not in root_of and belong(cause, symptom):
+                    moved = [symptom, *symptoms.pop(symptom, [])]
+                    symptoms.setdefault(root, []).extend(moved)
+                    root_of |= dict.fromkeys(moved, root)
+    return [
+        _joined(suspect.finding, [each.finding for each in symptoms[suspect]])
+        if suspect in symptoms
+        else suspect.finding
+        for suspect in suspects
+        if suspect not in root_of
+    ]
+
+
+def _gpus(node: Node, finding: Finding) -> frozenset[str]:
+    labels = finding.labels
+    if "gpu" in labels:
+        return frozenset(labels[name] for name in ("gpu", "peer") if name in labels)
+    if "pci" not in labels:
+        return frozenset()
+    below = [cited for cited in finding.cites if cited.metric == "gpu.pci_address"]
+    at = [address for address in node.find("gpu.pci_address") if address.value == labels["pci"]]
+    # A device that no index names still must not be taken for the whole host.
+    return frozenset(address.labels["gpu"] for address in below + at if "gpu" in address.labels) or frozenset(
+        {labels["pci"]}
+    )
+
+
+def _joined(cause: Finding, symptoms: list[Finding]) -> Finding:
+    symptoms = sorted(symptoms, key=lambda symptom: _MILDEST_FIRST.index(symptom.severity), reverse=True)
+    subject = cause.message.partition(": ")[0] + ": "
+    quotes = list(dict.fromkeys(symptom.message.removeprefix(subject).rstrip(".") for symptom in symptoms))
+    more = f"; and {len(quotes) - _MOST_QUOTED} more" if quotes[_MOST_QUOTED:] else ""
+    return replace(
+        cause,
+        severity=max(cause.severity, symptoms[0].severity, key=_MILDEST_FIRST.index),
+        message=f"{cause.message.rstrip('.')}. This explains: {'; '.join(quotes[:_MOST_QUOTED])}{more}.",
+        explains=[*cause.explains, *symptoms],
+    )

@@ -1,0 +1,70 @@
+"""The few readings of a host that outlive its own judgement: they are compared across a fleet, and fill a large report."""
+
+from collections.abc import Iterator
+
+from gpuqual.evidence import Measurement, Readings
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.speed import is_large, settled
+
+_OF_HOST = (
+    "host.cpu host.kernel host.memory_bytes host.memlock_bytes host.shm_bytes gpu.count "
+    "driver.version driver.cuda_version nccl.version nccl.plugin dcgm.version"
+).split()
+_OF_GPU = "gpu.name gpu.uuid gpu.serial gpu.vbios gpu.vendor gpu.hidden gpu.memory_bytes gpu.ecc_enabled".split()
+_IF_TRUE = ("gpu.mig_enabled", "gpu.busy")
+_OF_PORT = (
+    "nic.state nic.rate nic.slot_rate nic.link_layer nic.mtu nic.firmware nic.board "
+    "fabric.leaf collective.gdr collective.transport"
+).split()
+
+# The speeds that stand for a GPU: the metric, and the labels that choose among its readings, in order of preference.
+_GPU_SPEEDS: tuple[tuple[str, tuple[dict[str, str | None], ...]], ...] = (
+    ("memory.bandwidth", ({"kernel": "triad"},)),
+    ("transfer.bandwidth", ({"direction": "h2d"},)),
+    ("transfer.bandwidth", ({"direction": "d2h"},)),
+    ("transfer.bandwidth", ({"direction": "d2d"},)),
+    ("compute.throughput", ({"kernel": "fma", "dtype": "fp32"},)),
+    ("compute.throughput", ({"kernel": "gemm", "dtype": "bf16"}, {"kernel": "gemm", "dtype": "fp16"})),
+    ("stress.throughput", ({},)),
+)
+
+
+def digest(node: Node) -> list[Measurement]:
+    kept = [node.last(metric) for metric in _OF_HOST]
+    for gpu in node.all_gpus:
+        kept += (gpu.last(metric) for metric in _OF_GPU)
+        kept += (next((each for each in gpu.find(metric) if each.value), None) for metric in _IF_TRUE)
+        kept += _gpu_speeds(gpu)
+    for metric in _OF_PORT:
+        kept += {(each.labels.get("nic"), each.labels.get("port")): each for each in node.find(metric)}.values()
+    kept += _largest_collectives(node)
+    kept.append(node.last("training.throughput"))
+    return [measurement for measurement in kept if measurement is not None]
+
+
+def _gpu_speeds(gpu: Gpu) -> Iterator[Measurement]:
+    for metric, choices in _GPU_SPEEDS:
+        for labels in choices:
+            if readings := [each for each in gpu.find(metric, **labels) if _is_plain(each)]:
+                yield _at_largest_size(readings)
+                break
+
+
+def _is_plain(reading: Measurement) -> bool:
+    labels = reading.labels
+    unusual = (
+        labels.get("memory") == "pageable" or labels.get("mode") == "bi" or labels.get("concurrency") == "together"
+    )
+    return not (unusual and reading.metric == "transfer.bandwidth") and is_large(reading)
+
+
+def _largest_collectives(node: Readings) -> Iterator[Measurement]:
+    by_op: dict[str | None, list[Measurement]] = {}
+    for reading in node.find("collective.busbw"):
+        by_op.setdefault(reading.labels.get("op"), []).append(reading)
+    return map(_at_largest_size, by_op.values())
+
+
+def _at_largest_size(readings: list[Measurement]) -> Measurement:
+    largest = max((each.labels.get("bytes", "") for each in readings), key=lambda size: (len(size), size))
+    return settled([each for each in readings if each.labels.get("bytes", "") == largest])

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UsageError(Exception):
@@ -18,6 +19,14 @@ class SetupError(Exception):
 
 class HardwareError(Exception):
     """The device under test refused or botched a valid request."""
+
+
+class Bug(Exception):
+    """gpuqual itself went wrong during a run."""
+
+    def __init__(self, error: Exception, log: Path) -> None:
+        super().__init__(f"{type(error).__name__}: {error}")
+        self.log = log  # holds the traceback
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -128,6 +128,7 @@ class End(Struct, tag_field="record", tag="end"):
     """The last record of a run that was not cut short."""
 
     finished: str
+    sha256: str | None = None  # of the lines before it, each without its line ending
 
 
 @dataclass

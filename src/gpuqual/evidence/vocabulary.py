@@ -48,7 +48,7 @@ def area_of(measurement: "Measurement") -> str | None:
     labels = measurement.labels
     if "area" in labels:
         return labels["area"]
-    metric = METRICS.get(measurement.metric)
+    metric = METRICS.get(labels.get("metric", "") if measurement.metric == "limit.stated" else measurement.metric)
     if metric is None or metric.area not in AREAS:
         return None
     return metric.area if labels.get("nodes", "1") == "1" else "multinode"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpuqual.evidence import NO_HOST, Labels, Measurement, Plan, Readings
-from gpuqual.hardware.catalogue import Model, find_model
+from gpuqual.hardware.catalogue import Model, model_of
 from gpuqual.judge.policy import Expect
 
 
@@ -30,7 +30,7 @@ class Gpu(Readings):
     @cached_property
     def model(self) -> Model | None:
         """Its entry in the catalogue, if it has one."""
-        return find_model(self.name) if self.name and not self.is_cpu else None
+        return None if self.is_cpu else model_of(self)
 
     @cached_property
     def is_cpu(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpuqual.evidence import Labels, Measurement, Plan, Value
+from gpuqual.judge.policy import Policy
 
 SCHEMA_VERSION = 1
 
@@ -73,6 +74,7 @@ class Report(Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     verdict: Verdict
     scope: str
+    headline: str
     areas: list[AreaResult]
     findings: list[Finding]
     missing: list[Gap]
@@ -80,11 +82,8 @@ class Report(Struct, kw_only=True):
     comparisons: list[Comparison]
     not_evaluated: list[str]  # the policy's limits that are out of this run's scope
     plan: Plan
+    policy: Policy
     measurements: list[Measurement]
-
-    @property
-    def headline(self) -> str:
-        return f"{self.verdict} ({self.scope})"
 
     @property
     def exit_code(self) -> int:

@@ -113,3 +113,4 @@ class Rules:
     fleet: Sequence[FleetRule] = ()
     # The highest value that a metric with these labels could reach on this node, for finding unreachable limits.
     ceiling: Callable[[Node, str, Labels], float | None] | None = None
+    fleet_ceiling: Callable[[Fleet, str, Labels], float | None] | None = None  # likewise, between hosts

@@ -1,1 +1,20 @@
 """One renderer a format."""
+
+import importlib
+
+from gpuqual.errors import unknown
+from gpuqual.judge.results import Report
+
+# Each module has render(report) -> str, and is loaded only when its format is asked for.
+FORMATS = {
+    "text": "text",
+    "md": "markdown",
+    "json": "json",
+}
+
+
+def render(report: Report, format: str = "text") -> str:
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    rendered: str = importlib.import_module(f"{__name__}.{FORMATS[format]}").render(report)
+    return rendered

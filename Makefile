@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q
+
+.PHONY: run install test test-slow test-cluster lint benchmarks clean
+
+run: install  ## qualify this machine; ARGS adds flags
+	$(BIN)/gpuqual run --allow-cpu $(ARGS)
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(PYTEST) -n auto --maxprocesses 8 $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -n auto --maxprocesses 8 -m slow $(ARGS)
+
+test-cluster: .venv/installed-dev  ## needs root
+	$(PYTEST) -m testbed $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	set -f; $(BIN)/python -m pip install -q $$(scripts/requirements)
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	set -f; $(BIN)/python -m pip install -q $$(scripts/requirements dev)
+	touch $@ .venv/installed

@@ -1,0 +1,3 @@
+from gpuqual.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""What the commands do, for Python callers. Each raises UsageError where the command would exit with 2."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from gpuqual.evidence import store
+from gpuqual.judge.results import Report
+from gpuqual.runner import levels, request
+from gpuqual.runner.policy_file import load_policy
+from gpuqual.runner.stored import judge_stored
+
+AnyPath = str | PathLike[str]
+
+
+def qualify(
+    *,
+    level: str = "quick",
+    gpus: Sequence[int | str] | None = None,
+    duration: float | None = None,
+    allow_cpu: bool = False,
+    host_root: AnyPath = "/",
+    policy: AnyPath | None = None,
+    expect: Mapping[str, object] | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    output: AnyPath | None = None,
+) -> Report:
+    """Measure this node and judge it, as `gpuqual run` does. The run's folder is kept only if `output` names it."""
+    rules = load_policy(policy, expect)
+    plan = request.plan_run(
+        "run",
+        rules,
+        level=levels.level_named(level),
+        only=_names(only),
+        skip=_names(skip),
+        gpus=gpus,
+        allow_cpu=allow_cpu,
+        duration=None if duration is None else levels.seconds_in(str(duration)),
+        host_root=Path(host_root),
+    )
+    return request.execute(plan, rules, output=_path(output), keep=False)
+
+
+def evaluate(
+    run: AnyPath,
+    *,
+    policy: AnyPath | None = None,
+    expect: Mapping[str, object] | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    output: AnyPath | None = None,
+) -> Report:
+    """Judge a run's folder again, as `gpuqual report` does: by its own policy, unless another is named."""
+    rules = load_policy(policy, expect, run=Path(run))
+    return judge_stored(store.load(Path(run)), rules, only=_names(only), skip=_names(skip), output=_path(output))
+
+
+def read_logs(
+    paths: AnyPath | Iterable[AnyPath],
+    *,
+    host: str | None = None,
+    policy: AnyPath | None = None,
+    expect: Mapping[str, object] | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    output: AnyPath | None = None,
+) -> Report:
+    """Judge other tools' logs, as `gpuqual import` does."""
+    from gpuqual.runner.imported import judge_logs
+
+    named = [paths] if isinstance(paths, str | PathLike) else list(paths)
+    rules = load_policy(policy, expect)
+    return judge_logs(named, rules, host=host, only=_names(only), skip=_names(skip), output=_path(output))
+
+
+def _names(areas: Sequence[str]) -> list[str]:
+    return [areas] if isinstance(areas, str) else list(areas)
+
+
+def _path(path: AnyPath | None) -> Path | None:
+    return None if path is None else Path(path)

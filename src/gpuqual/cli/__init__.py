@@ -1,0 +1,122 @@
+"""The command line. Only the command that is named gets loaded."""
+
+import importlib
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from gpuqual.errors import Bug, UsageError
+from gpuqual.version import VERSION
+
+# name: (module, summary). A command without a summary is not for people, and is hidden.
+COMMANDS = {
+    "run": ("run", "Qualify this node."),
+    "cluster": ("cluster", "Qualify many nodes, and the fabric between them."),
+    "import": ("import_", "Judge other tools' logs."),
+    "report": ("report", "Judge stored evidence again, and print it."),
+    "query": ("query", "Show device properties and peer access."),
+    "bandwidth": ("bandwidth", "Measure transfers, with bandwidthTest's flags."),
+    "apps": ("apps", "Run the application suite."),
+    "checks": ("checks", "List the checks, and where their limits come from."),
+    "doctor": ("doctor", "Say what is missing here, and how to get it."),
+    "agent": ("agent", ""),
+}
+BAD_USAGE, INCOMPLETE = 2, 3
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    _stop_like_ctrl_c(signal.SIGTERM, signal.SIGHUP)
+    try:
+        status = _dispatch(arguments or ["--help"])
+    except UsageError as error:
+        status = _complain(str(error), BAD_USAGE)
+    except KeyboardInterrupt:
+        status = _complain("stopped: INCOMPLETE", INCOMPLETE)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = INCOMPLETE
+    except Exception as error:  # Python's own exit code, 1, would say FAIL
+        status = _complain(f"INCOMPLETE, for a bug in gpuqual: {_logged(error)}", INCOMPLETE)
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    command = typer.main.get_command(_application(arguments[0]))
+    try:
+        # Invoked directly, because click's main() would turn Ctrl-C and a closed pipe into exit code 1.
+        with command.make_context("gpuqual", arguments) as context:
+            command.invoke(context)
+    except typer.Exit as done:
+        return done.exit_code
+    except Exception as error:
+        if hasattr(error, "format_message"):  # click's usage errors; typer has moved them between versions
+            topic = f"gpuqual {arguments[0]}" if arguments and arguments[0] in COMMANDS else "gpuqual"
+            raise UsageError(f"{error.format_message()} See `{topic} --help`.") from None
+        raise
+    return 0
+
+
+def _application(named: str) -> typer.Typer:
+    application = typer.Typer(
+        rich_markup_mode=None,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    application.callback()(_root)
+    for name, (module, summary) in COMMANDS.items():
+        function: Callable[..., None] = _unloaded
+        if name == named:
+            function = importlib.import_module(f"{__name__}.{module}").command
+        application.command(name, short_help=summary, hidden=not summary)(function)
+    return application
+
+
+def _unloaded() -> None:
+    raise UsageError("the command's name must come first")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gpuqual {VERSION}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Accept or reject a GPU server or cluster, with evidence.
+
+    Exit codes: 0 PASS, 1 FAIL, 2 bad usage or unreadable input, 3 INCOMPLETE.
+    """
+
+
+def _stop_like_ctrl_c(*signals: signal.Signals) -> None:
+    for number in signals:
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, signal.default_int_handler)
+
+
+def _complain(message: str, status: int) -> int:
+    line = "".join(character if character.isprintable() else " " for character in message)
+    print(f"gpuqual: {line}", file=sys.stderr)
+    return status
+
+
+def _logged(error: Exception) -> str:
+    if isinstance(error, Bug):
+        return f"{error}. The traceback is in {error.log}"
+    try:
+        with tempfile.NamedTemporaryFile("w", prefix="gpuqual-", suffix=".log", delete=False) as log:
+            traceback.print_exception(error, file=log)
+    except OSError:
+        return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}. The traceback is in {log.name}"

@@ -1,0 +1,48 @@
+"""gpuqual checks"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import msgspec
+import typer
+
+import gpuqual.judge.engine  # noqa: F401  (loads every rule, and so every check)
+from gpuqual.cli.common import show, write
+from gpuqual.errors import unknown
+from gpuqual.evidence import AREAS, METRICS
+from gpuqual.judge.rule import CHECKS, Check
+from gpuqual.reports import text
+from gpuqual.reports.document import Table
+
+
+def command(
+    name: Annotated[str | None, typer.Argument(metavar="[AREA|CODE]", help="Only this area, or this check.")] = None,
+    metrics: Annotated[bool, typer.Option("--metrics", help="List the metrics that a limit can name instead.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List what each check looks for, where its limit comes from, and what to do when it fires."""
+    areas = list(dict.fromkeys([*AREAS, *(check.area for check in CHECKS.values())]))
+    known = [*areas, *(METRICS if metrics else CHECKS)]
+    if name is not None and name not in known:
+        raise unknown("area or name", name, known)
+    if metrics:
+        return _show_metrics(name, json=json)
+    checks = [check for check in CHECKS.values() if name in (None, check.area, check.code)]
+    if json:
+        return write(msgspec.json.encode([asdict(check) for check in checks]).decode() + "\n")
+    by_area = {area: [check for check in checks if check.area == area] for area in areas}
+    return show(*(text.table(_table(area, listed, name is not None)) for area, listed in by_area.items() if listed))
+
+
+def _table(area: str, checks: list[Check], with_action: bool) -> Table:
+    width = 4 if with_action else 3
+    rows = [(check.code, check.about, check.basis, check.action)[:width] for check in checks]
+    return Table(area, ("Code", "Looks for", "Limit from", "Action")[:width], rows)
+
+
+def _show_metrics(name: str | None, *, json: bool) -> None:
+    chosen = {key: metric for key, metric in METRICS.items() if name in (None, key, metric.area)}
+    if json:
+        return write(msgspec.json.encode(chosen).decode() + "\n")
+    rows = [(key, metric.unit, metric.labels, metric.about) for key, metric in chosen.items()]
+    return show(text.table(Table("Metrics", ("Metric", "Unit", "Labels", "Meaning"), rows)))

@@ -1,0 +1,57 @@
+"""How commands run probes, print a report and exit."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.console import Console, RenderableType
+
+from gpuqual import reports
+from gpuqual.cli.live import TerminalProgress
+from gpuqual.errors import UsageError
+from gpuqual.judge.results import Report
+from gpuqual.reports import text
+from gpuqual.reports.document import Table
+from gpuqual.runner.progress import Interrupted, Progress
+
+
+def watched(run: Callable[[Progress], Report]) -> tuple[Report, Path | None]:
+    """Show a run's progress; give its report, also after Ctrl-C, and its folder if that is kept."""
+    with TerminalProgress().shown() as progress:
+        try:
+            return run(progress), progress.folder
+        except Interrupted as stop:
+            return stop.report, progress.folder
+
+
+def finish(report: Report, *, json: bool, folder: Path | None = None, tables: Iterable[Table] = ()) -> NoReturn:
+    """Print the report, after any tables of the command's own, and exit with the verdict's code."""
+    if json:
+        write(reports.render(report, "json"))
+    else:
+        show(*map(text.table, tables), text.summary(report))
+        if folder:
+            show("", text.plain(f"Evidence and reports: {folder}", "dim"), wrap=False)
+    raise typer.Exit(report.exit_code)
+
+
+def show(*parts: RenderableType, wrap: bool = True) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 120, soft_wrap=not wrap)
+    with console.capture() as capture:
+        for part in parts:
+            console.print(part)
+    write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()), encoding=console.encoding)
+
+
+def write(content: str, encoding: str = "utf-8") -> None:
+    """Print exactly this. A reader that has gone changes no verdict."""
+    try:
+        sys.stdout.buffer.write(content.encode(encoding, "replace"))
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise UsageError(f"cannot write to standard output: {error.strerror}") from None

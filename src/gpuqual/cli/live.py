@@ -1,0 +1,56 @@
+"""A run's progress, on stderr."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress as Spinner
+from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from gpuqual.reports.document import printable
+from gpuqual.runner.progress import Progress
+
+
+class TerminalProgress(Progress):
+    """One line that changes, on a terminal; a line a task, in a log."""
+
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+        self._console = Console(stderr=True)
+        columns = (SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+        self._spinner = Spinner(
+            *columns,
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._spinner.add_task("starting")
+        self._done = 0
+
+    @contextmanager
+    def shown(self) -> Iterator["TerminalProgress"]:
+        if self._console.is_terminal:
+            self._spinner.start()
+        try:
+            yield self
+        finally:
+            if self._console.is_terminal:
+                with suppress(OSError):
+                    self._spinner.stop()
+
+    def started(self, folder: Path) -> None:
+        self.folder = folder
+
+    def working(self, task: str, step: str = "") -> None:
+        description = f"{self._done} done; {task}{f': {step}' if step else ''}"
+        self._spinner.update(self._task, description=printable(description))
+
+    def finished(self, task: str, result: str, seconds: float) -> None:
+        self._done += 1
+        if not self._console.is_terminal:
+            with suppress(OSError):  # a lost terminal must not end a burn-in
+                print(printable(f"{task}: {result} ({seconds:.1f} s)"), file=sys.stderr, flush=True)

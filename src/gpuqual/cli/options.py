@@ -1,0 +1,65 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gpuqual.errors import UsageError
+from gpuqual.judge.policy import Policy
+from gpuqual.judge.policy_text import parse_expectations
+from gpuqual.runner.levels import seconds_in
+from gpuqual.runner.policy_file import load_policy
+
+Json = Annotated[bool, Option("--json", help="Print the report as JSON, and nothing else, on stdout.")]
+Output = Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="Write the run's folder here.")]
+PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="What was ordered, limits and waivers.")]
+Expect = Annotated[
+    list[str] | None, Option("--expect", metavar="KEY=VALUE", help="What was ordered, such as gpus=8. Repeatable.")
+]
+Only = Annotated[list[str] | None, Option("--only", metavar="AREA,...", help="Require these areas and no others.")]
+Skip = Annotated[list[str] | None, Option("--skip", metavar="AREA,...", help="Leave these areas out.")]
+
+AllowCpu = Annotated[bool, Option("--allow-cpu", help="Measure the CPU if nothing hints at a GPU.")]
+Level = Annotated[str, Option("--level", metavar="quick|standard|burn-in", help="How much to prove.")]
+Gpus = Annotated[str | None, Option("--gpus", metavar="N,...", help="Only these GPUs, by nvidia-smi's indices: 0,2-4.")]
+Duration = Annotated[
+    str | None,
+    Option("--duration", metavar="TIME", help="How long to stress: 90, 15m, 8h. [default: 2m; 4h in a burn-in]"),
+]
+Deadline = Annotated[
+    str | None, Option("--deadline", metavar="TIME", help="How long a probe may be silent before it counts as hung.")
+]
+HostRoot = Annotated[Path, Option("--host-root", metavar="DIR", help="Read /sys, /proc and the kernel log under here.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and its time, and measure nothing.")]
+Resume = Annotated[Path | None, Option("--resume", metavar="DIR", help="Go on with a run that was cut short.")]
+
+_MOST_GPUS = 1024
+
+
+def policy_of(path: Path | None, expect: list[str] | None, run: Path | None = None) -> Policy:
+    return load_policy(path, parse_expectations(expect or ()), run=run)
+
+
+def names(lists: list[str] | None) -> list[str]:
+    """`--only a,b --only c` as a, b and c."""
+    found = [name.strip() for each in lists or () for name in each.split(",") if name.strip()]
+    if lists and not found:
+        raise UsageError("--only and --skip need the name of an area")
+    return found
+
+
+def seconds(time: str | None) -> float | None:
+    return None if time is None else seconds_in(time)
+
+
+def gpu_indices(text: str | None) -> list[int] | None:
+    if text is None or text == "all":
+        return None
+    indices: list[int] = []
+    for item in text.replace(" ", "").split(","):
+        ends = [int(end) if end.isdecimal() and len(end) < 5 else _MOST_GPUS for end in item.split("-", 1)]
+        if not ends[0] <= ends[-1] < _MOST_GPUS:
+            raise UsageError(f"--gpus takes indices and ranges, such as 0,2-4, not {text!r}")
+        indices += range(ends[0], ends[-1] + 1)
+    return indices

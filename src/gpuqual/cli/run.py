@@ -1,0 +1,89 @@
+"""gpuqual run"""
+
+from pathlib import Path
+
+import msgspec
+import typer
+
+from gpuqual.cli import options
+from gpuqual.cli.common import finish, show, watched, write
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Plan
+from gpuqual.probes.schedule import DISCOVERY
+from gpuqual.reports import text
+from gpuqual.reports.document import Table
+from gpuqual.runner import request
+from gpuqual.runner.levels import level_named
+
+_USUAL_GPUS = 8
+_FIXED_BY_THE_PLAN = ("level", "gpus", "duration", "only", "skip", "output", "deadline", "dry_run")
+
+
+def command(
+    context: typer.Context,
+    level: options.Level = "quick",
+    gpus: options.Gpus = None,
+    duration: options.Duration = None,
+    only: options.Only = None,
+    skip: options.Skip = None,
+    expect: options.Expect = None,
+    policy: options.PolicyFile = None,
+    output: options.Output = None,
+    json: options.Json = False,
+    allow_cpu: options.AllowCpu = False,
+    host_root: options.HostRoot = Path("/"),
+    deadline: options.Deadline = None,
+    resume: options.Resume = None,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Qualify this node: measure it, judge every reading, and name the part at fault."""
+    rules = options.policy_of(policy, expect, run=resume)
+    if resume:
+        _refuse_changes(context)
+        report, folder = watched(lambda progress: request.resume(resume, rules, progress))
+        finish(report, json=json, folder=folder)
+    plan = request.plan_run(
+        "run",
+        rules,
+        level=level_named(level),
+        only=options.names(only),
+        skip=options.names(skip),
+        gpus=options.gpu_indices(gpus),
+        allow_cpu=allow_cpu,
+        duration=options.seconds(duration),
+        deadline=options.seconds(deadline),
+        host_root=host_root,
+    )
+    if dry_run:
+        _show_plan(plan, len(plan.gpus or ()) or rules.expect.gpus or _USUAL_GPUS, json=json)
+        return
+    report, folder = watched(lambda progress: request.execute(plan, rules, output=output, progress=progress))
+    finish(report, json=json, folder=folder)
+
+
+def _refuse_changes(context: typer.Context) -> None:
+    for name in _FIXED_BY_THE_PLAN:
+        source = context.get_parameter_source(name)
+        if source is not None and source.name != "DEFAULT":
+            raise UsageError(f"--resume goes on as the run was planned: leave out --{name.replace('_', '-')}")
+
+
+def _show_plan(plan: Plan, gpus: int, *, json: bool) -> None:
+    settings = request.settings_of(plan)
+    steps = [(probe, probe.seconds(settings, gpus)) for probe in (*DISCOVERY, *request.probes_of(plan))]
+    total = sum(seconds for _, seconds in steps)
+    if json:
+        probes = [{"probe": probe.name, "area": probe.area, "seconds": seconds} for probe, seconds in steps]
+        write(msgspec.json.encode({"plan": plan, "gpus": gpus, "probes": probes, "seconds": total}).decode() + "\n")
+        return
+    rows = [(probe.name, probe.area, _roughly(seconds)) for probe, seconds in steps]
+    notes = [
+        f"About {_roughly(total)} for {gpus} GPUs, by estimate. Required: {', '.join(plan.required) or 'nothing'}."
+    ]
+    show(text.table(Table(f"The plan for the {plan.level} level", ("Probe", "Area", "Time"), rows, notes)))
+
+
+def _roughly(seconds: float) -> str:
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{max(seconds, 1):.0f} s"

@@ -1,0 +1,1 @@
+"""Judges evidence. It touches no device, file or clock."""

@@ -1,0 +1,184 @@
+"""A policy's limits, and those that an imported report sets for itself."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from gpuqual.evidence import METRICS, Labels, Measurement, Plan, Readings, area_of, measured
+from gpuqual.judge.node import Node
+from gpuqual.judge.outcomes import RUN
+from gpuqual.judge.policy import Limit
+from gpuqual.judge.results import Comparison, Gap
+from gpuqual.judge.rule import Check, Note, Retake
+
+Ceiling = Callable[[str, Labels], float | None]
+
+MISSED = Check(
+    "policy.limit",
+    RUN,
+    "policy",
+    "A reading misses a limit of the policy, or one that an imported report states",
+    "[[limit]]",
+    "Repair what the other findings name, and test again; or agree on another limit.",
+)
+INTERMITTENT = Check(
+    "policy.limit_intermittent",
+    RUN,
+    "policy",
+    "A reading missed a limit, and its retake met it",
+    "[[limit]]",
+    "Run again, and look for other load on the host if it comes back.",
+)
+UNREACHABLE = Check(
+    "policy.unreachable",
+    RUN,
+    "policy",
+    "A limit lies above what the hardware can do",
+    "The ceiling from the hardware's clocks, widths and links",
+    "No repair can meet it. Lower the limit, or order hardware that reaches it.",
+)
+
+
+def stated_limits(readings: Readings) -> list[Limit]:
+    return [
+        Limit(
+            metric=stated.labels["metric"],
+            min=stated.number,
+            where={name: value for name, value in stated.labels.items() if name != "metric"},
+        )
+        for stated in readings.find("limit.stated")
+        if stated.labels.get("metric") in METRICS
+    ]
+
+
+def limit_area(limit: Limit) -> str:
+    return area_of(measured(limit.metric, 0, **limit.labels)) or RUN  # type: ignore[arg-type]
+
+
+def describe(limit: Limit) -> str:
+    unit = METRICS[limit.metric].unit
+    bounds = [f"{word} {_amount(bound, unit)}" for word, bound in _bounds(limit) if bound is not None]
+    return f"{_series_name(limit.metric, limit.labels)} {' and '.join(bounds)}"
+
+
+def in_scope(limit: Limit, plan: Plan, hosts: Iterable[str]) -> bool:
+    """Whether a lack of readings for this limit is missing evidence."""
+    labels = limit.labels
+    return (
+        limit_area(limit) in plan.required
+        and ("host" not in labels or labels["host"] in hosts)
+        and (plan.gpus is None or "gpu" not in labels or labels["gpu"] in plan.gpus)
+    )
+
+
+def judge_limit(limit: Limit, node: Node, ceiling: Ceiling, *, needed: bool) -> Iterator[Note]:
+    area = limit_area(limit)
+    series = _series(limit, node)
+    if needed:
+        yield from _gaps(limit, node, series)
+    if not series and needed:
+        yield from _unreachable(limit, limit.labels, ceiling(limit.metric, limit.labels))
+    missed: dict[tuple[tuple[str, str], ...], list[Measurement]] = {}
+    for attempts in series:
+        first, last = attempts[0], attempts[-1]
+        highest = ceiling(limit.metric, last.labels)
+        name = _series_name(limit.metric, limit.labels)
+        bound = limit.min if limit.min is not None else limit.max
+        yield Comparison(area, name, last.metric, last.labels, last.number, last.unit, ceiling=highest, limit=bound)
+        if unreachable := list(_unreachable(limit, last.labels, highest)):
+            yield from unreachable
+        elif not _meets(limit, last):
+            missed.setdefault(tuple(_blamed(last).items()), []).append(last)
+        elif not _meets(limit, first):
+            message = f"{_reading(node, first)} missed the limit ({describe(limit)}); its retake met it."
+            yield INTERMITTENT.warn(_blamed(first), message, area=area, observed=first.value, cites=attempts)
+    for readings in missed.values():
+        yield from _missed(limit, node, readings)
+
+
+def _bounds(limit: Limit) -> list[tuple[str, float | None]]:
+    return [("at least", limit.min), ("at most", limit.max)]
+
+
+def _meets(limit: Limit, reading: Measurement) -> bool:
+    return _shortfall(limit, reading) <= 0
+
+
+def _shortfall(limit: Limit, reading: Measurement) -> float:
+    below = 0 if limit.min is None else limit.min - reading.number
+    return max(below, 0 if limit.max is None else reading.number - limit.max)
+
+
+def _series(limit: Limit, node: Node) -> list[list[Measurement]]:
+    """The readings that the limit is about, each followed by its retake."""
+    out_of_scope = {gpu.index for gpu in node.all_gpus} - {gpu.index for gpu in node.gpus}
+    readings = [
+        reading
+        for reading in node.find(limit.metric, **limit.labels)
+        if not isinstance(reading.value, str) and reading.labels.get("gpu") not in out_of_scope
+    ]
+    if "concurrency" not in limit.where and METRICS[limit.metric].area == "memory":
+        readings = [reading for reading in readings if reading.labels.get("concurrency") != "together"] or readings
+    by_size: dict[frozenset[tuple[str, str]], dict[int, list[Measurement]]] = {}
+    for reading in readings:
+        size = reading.labels.get("bytes", "")
+        key = frozenset(item for item in reading.labels.items() if item[0] not in ("bytes", "attempt"))
+        by_size.setdefault(key, {}).setdefault(int(size) if size.isdecimal() else 0, []).append(reading)
+    # A sweep's small sizes are slow by nature, and its large ones take long.
+    pick = min if METRICS[limit.metric].unit == "us" else max
+    series: list[list[Measurement]] = []
+    for sizes in by_size.values():
+        same = sizes[pick(sizes)]
+        retakes = [reading for reading in same if "attempt" in reading.labels]
+        firsts = [reading for reading in same if "attempt" not in reading.labels]
+        series += [[first, *retakes] for first in firsts] or [retakes]
+    return series
+
+
+def _gaps(limit: Limit, node: Node, series: list[list[Measurement]]) -> Iterator[Gap]:
+    reason = f"no reading for the limit {describe(limit)}"
+    action = "Measure it, or check the limit's `where` against the labels in report.json."
+    covered = {attempts[0].labels.get("gpu") for attempts in series}
+    if not series:
+        yield Gap(limit_area(limit), node.labels, reason, action)
+    elif None not in covered and not limit.where.keys() & {"gpu", "peer"} and limit_area(limit) != "multinode":
+        yield from (Gap(limit_area(limit), gpu.labels, reason, action) for gpu in node.gpus if gpu.index not in covered)
+
+
+def _unreachable(limit: Limit, labels: Labels, ceiling: float | None) -> Iterator[Note]:
+    if ceiling is not None and limit.min is not None and limit.min > ceiling:
+        message = f"The limit {describe(limit)} is above the ceiling of {_amount(ceiling, METRICS[limit.metric].unit)}."
+        blamed = {"op": labels["op"]} if "op" in labels else {}
+        yield UNREACHABLE.fail(blamed, message, area=limit_area(limit), limit=limit.min, ceiling=ceiling)
+
+
+def _missed(limit: Limit, node: Node, readings: list[Measurement]) -> Iterator[Note]:
+    worst = max(readings, key=lambda reading: _shortfall(limit, reading))
+    area, gpu = limit_area(limit), worst.labels.get("gpu")
+    too_low = limit.min is not None and worst.number < limit.min
+    if too_low and worst.unit.endswith("/s") and gpu is not None and node.gpu(gpu).is_busy:
+        yield Gap(area, _blamed(worst), "another process was using the GPU, so its low reading proves nothing")
+        return
+    if too_low and "attempt" not in worst.labels:
+        yield Retake(worst.metric, () if gpu is None else (gpu,))
+    bound = limit.min if too_low else limit.max
+    assert bound is not None
+    message = f"{_reading(node, worst)} is {'below' if too_low else 'above'} the limit of {_amount(bound, worst.unit)}."
+    yield MISSED.fail(_blamed(worst), message, area=area, observed=worst.value, limit=bound, cites=readings)
+
+
+def _blamed(reading: Measurement) -> Labels:
+    return {name: reading.labels[name] for name in ("host", "hosts", "gpu", "nic", "op") if name in reading.labels}
+
+
+def _reading(node: Node, reading: Measurement) -> str:
+    owner = f" on {node.gpu(reading.labels['gpu'])}" if "gpu" in reading.labels else ""
+    labels = {name: value for name, value in reading.labels.items() if name not in ("host", "gpu")}
+    return f"{_series_name(reading.metric, labels)}{owner} at {_amount(reading.number, reading.unit)}"
+
+
+def _series_name(metric: str, labels: Labels) -> str:
+    return f"{metric} ({', '.join(f'{name}={value}' for name, value in labels.items())})" if labels else metric
+
+
+def _amount(value: float, unit: str) -> str:
+    number = f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.6g}"
+    return number if unit in ("", "count") else f"{number} {unit}"

@@ -1,0 +1,107 @@
+"""Probes and tools that did not finish, and runs that did not."""
+
+from collections.abc import Iterator
+
+from gpuqual.evidence import Evidence, Measurement, area_of
+from gpuqual.judge.node import Node
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Note
+
+RUN = "run"  # the area of findings about the run as a whole; it has no row of its own
+_INSPECT = "Look for an Xid in the kernel log, reset the GPU and run again. If it happens again, return the part."
+_RUN_AGAIN = "Run it again to its end; `--resume DIR` goes on with a live run."
+
+CRASHED = Check("probe.crashed", RUN, "hardware", "A probe or tool crashed or was killed", "Any", _INSPECT)
+HUNG = Check(
+    "probe.hung", RUN, "hardware", "A probe or tool timed out", "The probe's deadline, or --deadline", _INSPECT
+)
+ERRED = Check("probe.error", RUN, "hardware", "The device refused valid work", "Any error", _INSPECT)
+BLOCKED = Check(
+    "probe.blocked",
+    RUN,
+    "configuration",
+    "The set-up stopped a probe, so the hardware is unjudged",
+    "Any error of the software around the device",
+    "Correct the set-up, and run again.",
+)
+BUG = Check(
+    "probe.bug",
+    RUN,
+    "evidence",
+    "A bug in gpuqual stopped a probe",
+    "Any unexpected exception",
+    "Report it to gpuqual's makers, with logs/gpuqual.log from the run's folder.",
+)
+STOPPED = Check("probe.cut_short", RUN, "evidence", "A probe or a log stops early", "Its own end", _RUN_AGAIN)
+CUT_SHORT = Check("run.cut_short", RUN, "evidence", "The run did not reach its end", "The end record", _RUN_AGAIN)
+DAMAGED = Check(
+    "run.damaged",
+    RUN,
+    "evidence",
+    "Stored evidence is unreadable in part, or has been changed",
+    "The end record's checksum",
+    "Use an undamaged copy of the folder, or run again.",
+)
+RESUMED = Check(
+    "run.resumed",
+    RUN,
+    "evidence",
+    "The run stopped and was resumed",
+    "Any",
+    "If nobody stopped it, find out why: a host that reboots under load is faulty.",
+)
+
+
+def judge_run(evidence: Evidence) -> Iterator[Finding]:
+    """Each of these rules out a pass."""
+    for damage in evidence.damage:
+        yield DAMAGED.warn({}, f"The evidence is damaged: {damage}.")
+    if evidence.end is None:
+        yield CUT_SHORT.warn({}, "The run was cut short.")
+
+
+def judge_outcomes(node: Node) -> Iterator[Note]:
+    if node.find("run.resumed"):
+        yield RESUMED.warn(node.labels, "The run stopped before its end, and was resumed.")
+    outcomes = node.every("probe.outcome")
+    latest = {_job(outcome): outcome for outcome in outcomes}
+    for outcome in outcomes:
+        made_up_for = node.plan.live and outcome.value == "cut_short" and latest[_job(outcome)] is not outcome
+        if outcome.value not in ("ok", "skipped") and not made_up_for:
+            yield from _judge_outcome(node, outcome)
+
+
+def _job(outcome: Measurement) -> tuple[str | None, ...]:
+    return tuple(outcome.labels.get(name) for name in ("host", "hosts", "probe", "gpu", "attempt"))
+
+
+def _judge_outcome(node: Node, outcome: Measurement) -> Iterator[Note]:
+    labels, area = outcome.labels, area_of(outcome) or RUN
+    blamed = {name: labels[name] for name in ("host", "hosts", "gpu", "rank") if name in labels}
+    subject = f"The {labels['probe']} probe" if "probe" in labels else labels.get("tool", "A tool")
+    on = f" on {node.gpu(labels['gpu'])}" if "gpu" in labels else ""
+    on += f" (rank {labels['rank']})" if "rank" in labels else ""
+    said = "; ".join(filter(None, [labels.get("reason"), outcome.note]))
+    check, verb = _classify(outcome)
+    message = f"{subject} {verb}{on}{': ' if said else ''}{said.rstrip('.')}."
+    if check in (CRASHED, HUNG, ERRED):
+        yield check.fail(blamed, message, area=area, cites=[outcome])
+        return
+    yield Gap(area, blamed, f"{subject[0].lower()}{subject[1:]} {verb}", check.action)
+    if "cause" not in labels or check is not STOPPED:  # one stopped for another's sake is no news
+        yield check.warn(blamed, message, area=area, cites=[outcome])
+
+
+def _classify(outcome: Measurement) -> tuple[Check, str]:
+    match outcome.value, outcome.labels.get("cause"):
+        case "crash", _:
+            return CRASHED, "crashed"
+        case "hang", _:
+            return HUNG, "timed out"
+        case "error", "setup":
+            return BLOCKED, "could not run"
+        case "error", "bug":
+            return BUG, "met a bug in gpuqual"
+        case "error", _:
+            return ERRED, "failed"
+    return STOPPED, "stopped before its end"

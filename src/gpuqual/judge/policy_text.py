@@ -1,0 +1,94 @@
+"""Policies as people write them: TOML, and KEY=VALUE."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from gpuqual.errors import UsageError, unknown
+from gpuqual.evidence import AREAS, METRICS
+from gpuqual.judge.policy import Expect, Limit, Policy, Waiver
+from gpuqual.judge.rule import CHECKS
+
+COMMON_LABELS = ("host", "attempt", "phase", "concurrency")
+_TABLES: dict[str, type[msgspec.Struct]] = {"": Policy, "expect": Expect, "limit": Limit, "waiver": Waiver}
+
+
+def parse_policy(text: str) -> Policy:
+    try:
+        policy = msgspec.toml.decode(text, type=Policy)
+    except msgspec.ValidationError as error:
+        raise _explained(error, "") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UsageError(f"not valid TOML: {error}") from None
+    return checked(policy)
+
+
+def format_policy(policy: Policy) -> str:
+    return msgspec.toml.encode(policy).decode()
+
+
+def parse_expectations(pairs: Iterable[str]) -> dict[str, str]:
+    expectations = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--expect takes KEY=VALUE, such as gpus=8, not {pair!r}")
+        expectations[key.strip()] = value.strip()
+    return expectations
+
+
+def expecting(policy: Policy, expectations: Mapping[str, object]) -> Policy:
+    """The policy with these entries of [expect] replaced."""
+    try:
+        expect = msgspec.convert(msgspec.to_builtins(policy.expect) | dict(expectations), Expect, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"--expect: {_explained(error, 'expect')}") from None
+    return checked(msgspec.structs.replace(policy, expect=expect))
+
+
+def checked(policy: Policy) -> Policy:
+    """Refuse what could never match or never fail: a misspelt limit must not pass in silence."""
+    for area in policy.required:
+        if area not in AREAS:
+            raise unknown("area", area, AREAS)
+    for key, value in msgspec.structs.asdict(policy.expect).items():
+        _check_finite(f"expect.{key}", value)
+    for limit in policy.limit:
+        _check_limit(limit)
+    for waiver in policy.waiver:
+        if waiver.code not in CHECKS:
+            raise unknown("finding code", waiver.code, CHECKS)
+    return policy
+
+
+def _check_limit(limit: Limit) -> None:
+    if limit.metric not in METRICS:
+        raise unknown("metric", limit.metric, METRICS)
+    labels = [*METRICS[limit.metric].labels.split(), *COMMON_LABELS]
+    for label in limit.where:
+        if label not in labels:
+            raise unknown(f"label of {limit.metric}", label, labels)
+    if limit.min is None and limit.max is None:
+        raise UsageError(f"the limit on {limit.metric} needs min or max")
+    for bound in (limit.min, limit.max):
+        _check_finite(f"the limit on {limit.metric}", bound)
+    if limit.min is not None and limit.max is not None and limit.min > limit.max:
+        raise UsageError(f"the limit on {limit.metric} has its min above its max")
+
+
+def _check_finite(what: str, value: Any) -> None:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UsageError(f"{what} must be a finite number, not {value}")
+
+
+def _explained(error: msgspec.ValidationError, root: str) -> UsageError:
+    problem, _, place = str(error).partition(" - at `$")
+    place = place.strip("`.")
+    if stray := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        table = _TABLES.get(place.partition("[")[0] or root, Policy)
+        return unknown(f"key of {place}" if place else "key", stray[1], table.__struct_fields__)
+    problem = problem.replace(" | null", "").replace("`", "").replace("Object", "it")
+    return UsageError(f"{place}: {problem[0].lower()}{problem[1:]}" if place else problem)

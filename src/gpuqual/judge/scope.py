@@ -1,0 +1,50 @@
+"""The words that say what a verdict covers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuqual.evidence import AREAS, Plan
+from gpuqual.judge.node import Node
+from gpuqual.judge.results import AreaResult, Finding, Verdict
+
+_MOST_MODELS_NAMED = 3
+
+
+class Scope:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._hosts = 0
+        self._devices: Counter[str] = Counter()
+        self._left_out = 0
+
+    def count(self, node: Node) -> None:
+        self._hosts += 1
+        self._devices.update("CPU" if gpu.is_cpu else gpu.name or "GPU" for gpu in node.gpus)
+        self._left_out += len(node.all_gpus) - len(node.gpus)
+
+    def __str__(self) -> str:
+        plan = self._plan
+        parts = [(plan.level if plan.command in ("run", "cluster") else None) or plan.command]
+        if self._hosts > 1:
+            parts.append(f"{self._hosts:,} hosts")
+        models = self._devices.most_common()
+        named = ["CPU, no GPU" if name == "CPU" else f"{count:,} x {name}" for name, count in models]
+        if len(models) > _MOST_MODELS_NAMED:
+            named = [f"{self._devices.total():,} GPUs of {len(models)} models"]
+        if named:
+            parts.append(", ".join(named))
+        if self._left_out:
+            parts.append(f"{self._left_out:,} more left out")
+        return "; ".join(parts)
+
+    def headline(self, verdict: Verdict, areas: Sequence[AreaResult], findings: Sequence[Finding]) -> str:
+        parts = [str(self)]
+        judged = {area.name for area in areas if area.required or area.status != "missing"}
+        not_run = [area for area in AREAS if area not in judged]
+        if len(judged) < 3 and judged:
+            parts.append(f"{' and '.join(area for area in AREAS if area in judged)} only")
+        elif not_run:
+            parts.append(f"{', '.join(not_run)} not {'run' if self._plan.live else 'shown'}")
+        if waived := sum(finding.waiver is not None for finding in findings):
+            parts.append(f"{waived} waived")
+        return f"{verdict} ({'; '.join(parts)})"

@@ -1,0 +1,127 @@
+"""From what the rules said to a status for each area and host."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpuqual.evidence import NO_HOST, Labels
+from gpuqual.judge.results import Finding, Gap, Status, Verdict
+from gpuqual.judge.rule import Inapplicable, Proven
+
+_WORST_FIRST: tuple[Status, ...] = ("fail", "missing", "warn", "pass", "not_applicable")
+
+
+@dataclass
+class Cell:
+    """What is known of one area on one host."""
+
+    findings: list[Finding] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    proofs: list[str] = field(default_factory=list)
+    inapplicable: str | None = None
+    skipped: str | None = None  # why a probe of this area did not run
+    needs_proof: bool = False  # else it only collects what is blamed on no host
+
+    def _messages(self, severity: str) -> list[str]:
+        return [finding.message for finding in self.findings if finding.severity == severity]
+
+    @property
+    def status(self) -> Status:
+        if self._messages("fail"):
+            return "fail"
+        if self.gaps or (self.needs_proof and not self.proofs and self.inapplicable is None):
+            return "missing"
+        if self.needs_proof and not self.proofs:
+            return "not_applicable"
+        if self._messages("warn"):
+            return "warn"
+        return "pass" if self.proofs else "not_applicable"
+
+    @property
+    def reason(self) -> str:
+        match self.status:
+            case "fail":
+                return _first_of(self._messages("fail"))
+            case "missing":
+                return _first_of([gap.reason for gap in self.gaps] or [self.skipped or "no evidence"])
+            case "not_applicable":
+                return self.inapplicable or ""
+        return "; ".join(dict.fromkeys(self.proofs)) or _first_of(self._messages("warn"))
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._cells: dict[str, dict[str, Cell]] = {}  # by area, then host
+
+    def cell(self, area: str, host: str) -> Cell:
+        cells = self._cells.setdefault(area, {})
+        if host not in cells:
+            cells[host] = Cell()
+        return cells[host]
+
+    def add(self, note: Finding | Gap | Proven | Inapplicable, host: str) -> None:
+        """Count a note on the host that it names; proofs name none, and count on `host`."""
+        match note:
+            case Finding():
+                for finding in _with_symptoms(note):
+                    self.cell(finding.area, _host_of(finding.labels)).findings.append(finding)
+            case Gap():
+                self.cell(note.area, _host_of(note.labels, host)).gaps.append(note)
+            case Proven():
+                self.cell(note.area, host).proofs.append(note.summary)
+            case Inapplicable():
+                self.cell(note.area, host).inapplicable = note.reason
+
+    def host_status(self, area: str, host: str) -> Status:
+        """An area that spans hosts is proven for all at once; a host that it blames is worse off than the rest."""
+        cells = self._cells.get(area, {})
+        own, shared = cells.get(host, Cell()), cells.get(NO_HOST, Cell())
+        if own.needs_proof or not shared.needs_proof:
+            return own.status
+        unblamed = Cell([], shared.gaps, shared.proofs, shared.inapplicable, needs_proof=True).status
+        if shared.status == "fail" and not shared.proofs:
+            unblamed = "missing"
+        return worst([own.status, unblamed])
+
+    def overall(self, area: str) -> tuple[Status, str]:
+        cells = self._cells[area]
+        statuses = {host: cell.status for host, cell in cells.items()}
+        status = worst(statuses.values())
+        hosts = [host for host in cells if statuses[host] == status]
+        reason = cells[hosts[0]].reason
+        judged = sum(cell.needs_proof for host, cell in cells.items() if host != NO_HOST)
+        if judged < 2 or hosts == [NO_HOST]:
+            return status, reason
+        if status in ("pass", "warn"):
+            counts = Counter(statuses[host] for host in cells if host != NO_HOST)
+            warned = f", {counts['warn']} with warnings" if counts["warn"] else ""
+            return status, f"proven on {counts['pass'] + counts['warn']} of {judged} hosts{warned}"
+        named = [host for host in hosts if host != NO_HOST]
+        others = f" and {len(named) - 1} more of {judged} hosts" if len(named) > 1 else ""
+        return status, f"{named[0]}{others}: {cells[named[0]].reason}"
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=_WORST_FIRST.index)
+
+
+def verdict_of(required: Sequence[Status], *, failed: bool, whole: bool) -> Verdict:
+    if failed:
+        return "FAIL"
+    proved_something = "pass" in required or "warn" in required
+    return "PASS" if whole and proved_something and "missing" not in required else "INCOMPLETE"
+
+
+def _with_symptoms(finding: Finding) -> Iterator[Finding]:
+    yield finding
+    for symptom in finding.explains:
+        yield from _with_symptoms(symptom)
+
+
+def _host_of(labels: Labels, otherwise: str = NO_HOST) -> str:
+    return labels.get("host", otherwise)
+
+
+def _first_of(texts: list[str]) -> str:
+    distinct = list(dict.fromkeys(texts))
+    return distinct[0] if len(distinct) == 1 else f"{distinct[0].rstrip('.')} (and {len(distinct) - 1} more)"

@@ -1,0 +1,62 @@
+"""Findings that the buyer has agreed to live with. They stay in the report."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from msgspec.structs import replace
+
+from gpuqual.judge.outcomes import RUN
+from gpuqual.judge.policy import Waiver
+from gpuqual.judge.results import Finding
+from gpuqual.judge.rule import Check
+
+WRONG_ANSWERS = frozenset(
+    {"memory.errors", "compute.errors", "peer.errors", "collective.wrong", "stress.errors", "apps.verified"}
+)
+
+EXPIRED = Check(
+    "waiver.expired", RUN, "policy", "A waiver is past its last day", "[[waiver]] expires", "Renew it or remove it."
+)
+UNUSED = Check(
+    "waiver.unused",
+    RUN,
+    "policy",
+    "A waiver covers no finding; none covers a wrong answer",
+    "[[waiver]]",
+    "Remove it, or check its `where` against the finding's labels.",
+)
+
+
+class Waivers:
+    def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
+        self._expired = [waiver for waiver in waivers if waiver.expires and waiver.expires < today]
+        self._current = [waiver for waiver in waivers if waiver not in self._expired]
+        self._used: set[int] = set()
+
+    def apply(self, finding: Finding) -> Finding:
+        for index, waiver in enumerate(self._current):
+            covers = waiver.code == finding.code and waiver.labels.items() <= finding.labels.items()
+            if covers and not _is_wrong_answer(finding):
+                self._used.add(index)
+                return _waived(finding, _terms(waiver))
+        return finding
+
+    def leftovers(self) -> Iterator[Finding]:
+        for waiver in self._expired:
+            yield EXPIRED.warn({}, f"The waiver of {waiver.code} has expired: {_terms(waiver)}.")
+        for index, waiver in enumerate(self._current):
+            if index not in self._used:
+                yield UNUSED.info({}, f"The waiver of {waiver.code} covers nothing here: {_terms(waiver)}.")
+
+
+def _is_wrong_answer(finding: Finding) -> bool:
+    return any(cited.metric in WRONG_ANSWERS for cited in finding.cites) or any(map(_is_wrong_answer, finding.explains))
+
+
+def _waived(finding: Finding, terms: str) -> Finding:
+    return replace(finding, severity="info", waiver=terms, explains=[_waived(each, terms) for each in finding.explains])
+
+
+def _terms(waiver: Waiver) -> str:
+    approver = f"; approved by {waiver.approver}" if waiver.approver else ""
+    return f"{waiver.reason}{approver}{f'; until {waiver.expires}' if waiver.expires else ''}"

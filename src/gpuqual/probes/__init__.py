@@ -1,0 +1,1 @@
+"""The probes. `schedule.py` lists them in the order that they run."""

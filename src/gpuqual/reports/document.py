@@ -1,0 +1,46 @@
+"""The parts that every report for people is built from. Their strings are plain text, whatever they hold."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuqual.evidence import Labels, Measurement, Value
+
+# Control characters move a terminal's cursor, and direction marks reorder what a reader sees.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MOST_SOURCES = 3
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()  # paragraphs, after the rows
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: " " if match[0].isspace() else "\ufffd", text)
+
+
+def figure(value: Value | None) -> str:
+    """A number to about four digits; anything else as it is."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def part(labels: Labels) -> str:
+    """Who is to blame, in a few words: "n7 GPU 3"."""
+    names = {"host": "", "hosts": "", "gpu": "GPU ", "nic": "", "pci": ""}
+    return " ".join(f"{names.get(name, f'{name} ')}{value}" for name, value in labels.items())
+
+
+def sources(cited: Sequence[Measurement]) -> str:
+    places = list(dict.fromkeys(f"{each.file}:{each.line}" if each.line else each.file for each in cited if each.file))
+    more = f" and {len(places) - _MOST_SOURCES} more" if len(places) > _MOST_SOURCES else ""
+    return ", ".join(places[:_MOST_SOURCES]) + more

@@ -1,0 +1,130 @@
+"""The tables that any report may have."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gpuqual import hostlist
+from gpuqual.evidence import Labels, Readings
+from gpuqual.judge.results import Comparison, Gap, Report, Status
+from gpuqual.reports.document import Table, figure, part, sources
+
+STATUS_WORDS: dict[Status, str] = {
+    "pass": "pass",
+    "warn": "warn",
+    "fail": "FAIL",
+    "missing": "missing",
+    "not_applicable": "n/a",
+}
+_GPU_COLUMNS = {
+    "Model": "gpu.name",
+    "Serial": "gpu.serial",
+    "UUID": "gpu.uuid",
+    "PCI": "gpu.pci_address",
+    "VBIOS": "gpu.vbios",
+}
+_HOST_COLUMNS = {
+    "CPU": "host.cpu",
+    "Kernel": "host.kernel",
+    "Driver": "driver.version",
+    "CUDA": "driver.cuda_version",
+    "NCCL": "nccl.version",
+}
+
+
+def host_count(report: Report) -> str:
+    verdicts = Counter(host.verdict for host in report.hosts)
+    return (
+        f"{verdicts['PASS']:,} of {len(report.hosts):,} hosts accepted, {verdicts['FAIL']:,} failed, "
+        f"{verdicts['INCOMPLETE']:,} not fully tested"
+    )
+
+
+def host_ranges(report: Report) -> dict[str, str]:
+    """The hosts of each verdict, as scontrol takes them."""
+    names = {"PASS": "good", "FAIL": "bad", "INCOMPLETE": "unproven"}
+    groups = {name: [host.host for host in report.hosts if host.verdict == verdict] for verdict, name in names.items()}
+    return {name: hostlist.fold(hosts) for name, hosts in groups.items() if hosts}
+
+
+def areas(report: Report) -> Iterator[Table]:
+    rows = [
+        (area.name if area.required else f"{area.name} (not required)", STATUS_WORDS[area.status], area.reason)
+        for area in report.areas
+    ]
+    notes = [f"Not evaluated, as it is out of this run's scope: {limit}." for limit in report.not_evaluated]
+    yield Table("Areas", ("Area", "Status", "Reason"), rows, notes)
+
+
+def findings(report: Report) -> Iterator[Table]:
+    rows = [
+        (
+            "waived" if finding.waiver else finding.severity,
+            finding.code,
+            finding.kind,
+            part(finding.labels),
+            finding.message + (f" From {cited}." if (cited := sources(finding.cites)) else ""),
+            f"Waived: {finding.waiver}" if finding.waiver else finding.action,
+        )
+        for finding in report.findings
+    ]
+    if rows:
+        yield Table("Findings", ("Severity", "Code", "Kind", "Part", "Finding", "Action"), rows)
+
+
+def missing(report: Report) -> Iterator[Table]:
+    groups: dict[tuple[str, str, str], list[Gap]] = {}
+    for gap in report.missing:
+        groups.setdefault((gap.area, gap.reason, gap.action), []).append(gap)
+    rows = [
+        (area, parts([gap.labels for gap in gaps]), reason, action) for (area, reason, action), gaps in groups.items()
+    ]
+    if rows:
+        yield Table("Missing evidence", ("Area", "Where", "What is missing", "How to get it"), rows)
+
+
+def parts(many: list[Labels]) -> str:
+    if len(many) == 1:
+        return part(many[0])
+    hosts = {labels["host"] for labels in many if "host" in labels}
+    gpus = sorted({labels["gpu"] for labels in many if "gpu" in labels}, key=lambda gpu: (len(gpu), gpu))
+    return " ".join(filter(None, [hostlist.fold(hosts), f"GPU {', '.join(gpus)}" if gpus and len(hosts) < 2 else ""]))
+
+
+def host_grid(report: Report) -> Iterator[Table]:
+    """Hosts that fared alike share a row, the failed ones first."""
+    if len(report.hosts) < 2:
+        return
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for host in report.hosts:
+        groups.setdefault((host.verdict, *(STATUS_WORDS[status] for status in host.areas.values())), []).append(
+            host.host
+        )
+    rows = [(hostlist.fold(hosts), *cells) for cells, hosts in sorted(groups.items())]
+    yield Table("Hosts", ("Hosts", "Verdict", *report.hosts[0].areas), rows, [f"{host_count(report)}."])
+
+
+def readings(report: Report) -> Iterator[Table]:
+    groups: dict[tuple[str, str, str], list[Comparison]] = {}
+    for each in report.comparisons:
+        groups.setdefault((each.area, each.what, each.unit), []).append(each)
+    rows = []
+    for (area, what, unit), group in groups.items():
+        low, high = min(group, key=lambda each: each.value), max(each.value for each in group)
+        lowest_at = part({name: low.labels[name] for name in ("host", "hosts", "gpu", "nic") if name in low.labels})
+        figures = map(figure, (low.value, high, low.limit, low.reference, low.ceiling))
+        rows.append((area, what, unit, *figures, lowest_at))
+    if rows:
+        columns = ("Area", "Reading", "Unit", "Lowest", "Highest", "Limit", "Reference", "Ceiling", "Lowest at")
+        yield Table("Readings", columns, rows)
+
+
+def inventory(report: Report) -> Iterator[Table]:
+    for title, keys, columns in (("Host inventory", ("host",), _HOST_COLUMNS), ("GPUs", ("host", "gpu"), _GPU_COLUMNS)):
+        owners: dict[tuple[str, ...], Readings] = {}
+        for each in report.measurements:
+            if each.metric in columns.values() and all(key in each.labels for key in keys):
+                owners.setdefault(tuple(each.labels[key] for key in keys), Readings()).add(each)
+        used = {name: metric for name, metric in columns.items() if any(own.last(metric) for own in owners.values())}
+        rows = [(*owner, *(own.text(metric) or "" for metric in used.values())) for owner, own in owners.items()]
+        if rows:
+            yield Table(title, (*("Host", "GPU")[: len(keys)], *used), rows)

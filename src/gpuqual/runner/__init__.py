@@ -1,0 +1,1 @@
+"""Runs probes in child processes, and keeps what they measure."""

@@ -1,0 +1,44 @@
+"""Which areas a run must prove, and which probes that takes."""
+
+from collections.abc import Iterable, Sequence
+
+from gpuqual.errors import UsageError, unknown
+from gpuqual.evidence import AREAS, Level
+from gpuqual.probes.probe import Probe
+
+NODE_AREAS = tuple(area for area in AREAS if area != "multinode")
+LEVEL_AREAS: dict[Level, tuple[str, ...]] = {
+    "quick": ("inventory", "health", "memory", "compute", "nvlink", "rdma"),
+    "standard": NODE_AREAS,
+    "burn-in": NODE_AREAS,
+}
+STRESS_SECONDS: dict[Level, float] = {"quick": 30, "standard": 120, "burn-in": 4 * 3600}
+
+
+def level_named(name: str) -> Level:
+    for level in LEVEL_AREAS:
+        if level == name:
+            return level
+    raise unknown("level", name, LEVEL_AREAS)
+
+
+def probes_for(probes: Iterable[Probe], level: Level, required: Sequence[str]) -> list[Probe]:
+    """An area that is asked for beyond its level gets the standard level's probes."""
+
+    def wanted(probe: Probe, area: str) -> bool:
+        return area in required and (level if area in LEVEL_AREAS[level] else "standard") in probe.levels
+
+    return [probe for probe in probes if any(wanted(probe, area) for area in (probe.area, *probe.also_for))]
+
+
+def seconds_in(duration: str) -> float:
+    """90, 90s, 15m, 4h or 3d."""
+    text = duration.strip().lower()
+    scale = {"s": 1, "m": 60, "h": 3600, "d": 86400}.get(text[-1:])
+    try:
+        seconds = float(text[:-1]) * scale if scale else float(text)
+    except ValueError:
+        raise UsageError(f"{duration!r} is not a time: give seconds, or a number with s, m, h or d") from None
+    if not 0 < seconds <= 30 * 86400:
+        raise UsageError(f"a time must be above 0 and at most 30 days, not {duration!r}")
+    return seconds

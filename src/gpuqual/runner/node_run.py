@@ -1,0 +1,231 @@
+"""One host's run: finds the devices, runs each probe on them, and takes slow readings again."""
+
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from gpuqual.errors import SetupError, UsageError
+from gpuqual.evidence import Measurement, Plan, Readings, area_of, measured
+from gpuqual.judge.engine import retakes
+from gpuqual.judge.policy import Policy
+from gpuqual.probes.probe import Context, Probe, Settings, Target, Where
+from gpuqual.probes.schedule import DISCOVERY
+from gpuqual.runner.child import Job, Outcome
+from gpuqual.runner.children import Pool
+from gpuqual.runner.progress import Progress
+from gpuqual.runner.supervisor import Seat, Supervisor
+
+_SHARED_AREAS = ("inventory", "health", "nvlink", "rdma")  # what later probes may look up
+_MOST_REASON_CHARACTERS = 600
+RETAKE = 2
+
+
+class Sink(Protocol):
+    """Where a run's output goes: a RunFolder, or a line to a cluster's head."""
+
+    path: Path
+    logs: Path
+    log: Path
+
+    def append(self, records: Iterable[Measurement], /) -> None: ...
+
+
+class NodeRun:
+    def __init__(
+        self,
+        folder: Sink,
+        plan: Plan,
+        settings: Settings,
+        policy: Policy,
+        progress: Progress,
+        earlier: Sequence[Measurement] = (),
+    ) -> None:
+        self._folder, self._plan, self._settings, self._policy = folder, plan, settings, policy
+        self._progress = progress
+        self._host = plan.hosts[0]
+        self._measurements = list(earlier)
+        self._pool = Pool(folder.log)
+        self._targets: tuple[Target, ...] = ()
+
+    def run(self, probes: Sequence[Probe]) -> None:
+        try:
+            self._discover()
+            if any(probe.needs_torch and not self._obstacle(probe, self._targets) for probe in probes):
+                self._pool.warm_up(torch=True)  # while the probes that need no torch run
+            for probe in probes:
+                if not self._has_run(probe, None):
+                    self._run(probe, self._targets)
+                self._retake(probe)
+        finally:
+            self._pool.close()
+
+    def _discover(self) -> None:
+        known = Readings(self._measurements)
+        before = {each.labels["gpu"]: each.value for each in known.find("gpu.handle")}
+        start = len(self._measurements)
+        if start:
+            self._keep([measured("run.resumed", True)])
+        for probe in DISCOVERY:
+            self._run(probe, (), unchanged=before)
+        found = Readings(self._measurements[start:])
+        handles = {each.labels["gpu"]: str(each.value) for each in found.find("gpu.handle")}
+        named = {each.labels["gpu"] for each in found if "gpu" in each.labels}
+        if named and (strays := [gpu for gpu in self._plan.gpus or () if gpu not in named]):
+            raise UsageError(f"--gpus: there is no GPU {strays[0]} here; choose from {', '.join(sorted(named))}")
+        self._targets = tuple(
+            Target(gpu, handle, found.text("gpu.vendor", gpu=gpu) or "")
+            for gpu, handle in sorted(handles.items(), key=lambda item: (len(item[0]), item[0]))
+            if gpu in (self._plan.gpus or [gpu]) and not found.flag("gpu.hidden", gpu=gpu)
+        )
+
+    def _outcomes(self) -> list[Measurement]:
+        return [each for each in self._measurements if each.metric == "probe.outcome"]
+
+    def _has_run(self, probe: Probe, attempt: int | None, gpu: str | None = None) -> bool:
+        labels = {"attempt": attempt and str(attempt)} | ({"gpu": gpu} if gpu else {})
+        outcomes = Readings(self._outcomes()).find("probe.outcome", probe=probe.name, **labels)  # type: ignore[arg-type]
+        latest = {outcome.labels.get("gpu"): outcome for outcome in outcomes}
+        return bool(latest) and all(outcome.labels.get("cause") != "interrupt" for outcome in latest.values())
+
+    def _retake(self, probe: Probe) -> None:
+        if not probe.retakes:
+            return
+        asked = [
+            r for r in retakes(self._plan, self._host, self._measurements, self._policy) if r.metric in probe.retakes
+        ]
+        if probe.where is not Where.EACH_GPU:
+            if asked and not self._has_run(probe, RETAKE):
+                self._run(probe, self._targets, RETAKE)
+            return
+        for target in self._targets:
+            slow = any(not request.gpus or target.gpu in request.gpus for request in asked)
+            if slow and not self._has_run(probe, RETAKE, target.gpu):
+                self._run(probe, (target,), RETAKE)
+
+    def _unfit(self, probe: Probe) -> dict[str, str]:
+        """A GPU that hung is left alone. One that failed by itself stays out of work that it would spoil for others."""
+        shared = probe.where in (Where.ALL_GPUS, Where.RANKS)
+        return {
+            labels["gpu"]: f"it failed the {labels['probe']} probe"
+            for outcome in self._outcomes()
+            if "gpu" in (labels := outcome.labels) and "rank" not in labels and "probe" in labels
+            if outcome.value == "hang" or (shared and (outcome.value == "crash" or labels.get("cause") == "hardware"))
+        }
+
+    def _known(self) -> Readings:
+        return Readings(each for each in self._measurements if not each.timeline and area_of(each) in _SHARED_AREAS)
+
+    def _obstacle(self, probe: Probe, targets: tuple[Target, ...]) -> str | None:
+        if not targets and probe.where is not Where.HOST:
+            return "there is no GPU to run it on"
+        return probe.obstacle(self._settings, targets, self._known())
+
+    def _run(
+        self, probe: Probe, targets: tuple[Target, ...], attempt: int = 1, unchanged: dict[str, object] | None = None
+    ) -> None:
+        task = probe.name if attempt == 1 else f"{probe.name}, again"
+        self._progress.working(task)
+        began = time.monotonic()
+        unfit = self._unfit(probe)
+        taken = [
+            _outcome(probe, Outcome("skipped", unfit[target.gpu]), gpu=target.gpu)
+            for target in targets
+            if target.gpu in unfit and probe.where is not Where.HOST
+        ]
+        targets = tuple(target for target in targets if target.gpu not in unfit)
+        if probe.where is Where.RANKS and len(targets) == 1 and targets[0].is_cpu:
+            targets *= 2
+        seats: list[Seat] = []
+        try:
+            if obstacle := self._obstacle(probe, targets):
+                taken.append(_outcome(probe, Outcome("skipped", obstacle)))
+            else:
+                with tempfile.TemporaryDirectory(
+                    prefix=".scratch-", dir=self._folder.path, ignore_cleanup_errors=True
+                ) as scratch:
+                    seats = self._seat(probe, targets, attempt, Path(scratch))
+                    deadline = float(self._plan.options.get("deadline", probe.deadline_seconds))
+                    on_step = partial(self._progress.working, task)
+                    Supervisor(seats, deadline, on_step, ranks=probe.where is Where.RANKS).run()
+        except SetupError as error:
+            taken.append(_outcome(probe, Outcome("error", str(error), "setup")))
+        finally:
+            taken += [*(each for seat in seats for each in seat.measurements), *_outcomes_of(probe, seats)]
+            _refuse_other_gpus(taken, unchanged or {})
+            self._keep(taken, attempt)
+        if probe.where is not Where.EACH_GPU:
+            self._pool.retire()
+        self._progress.finished(task, _summary(taken), time.monotonic() - began)
+
+    def _seat(self, probe: Probe, targets: tuple[Target, ...], attempt: int, scratch: Path) -> list[Seat]:
+        one_each = probe.where in (Where.EACH_GPU, Where.RANKS)
+        names = (
+            [target.gpu for target in targets]
+            if probe.where is Where.EACH_GPU
+            else range(len(targets) if one_each else 1)
+        )
+        children = self._pool.children(probe.where, names, torch=probe.needs_torch)
+        known = self._known()
+        seats = []
+        for rank, child in enumerate(children):
+            context = Context(self._settings, known, targets, None, self._folder.logs, scratch, rank, attempt)  # type: ignore[arg-type]
+            visible = {Where.HOST: (), Where.EACH_GPU: targets[rank : rank + 1]}.get(probe.where, targets)
+            seats.append(Seat(child, Job(probe.measure, context, _seeing(visible))))
+        return seats
+
+    def _keep(self, measurements: list[Measurement], attempt: int = 1) -> None:
+        stamp = {"host": self._host} | ({"attempt": str(attempt)} if attempt > 1 else {})
+        for measurement in measurements:
+            measurement.labels = stamp | measurement.labels
+            measurement.time = measurement.time or round(time.time(), 3)
+        self._measurements += measurements
+        self._folder.append(measurements)
+
+
+def _seeing(targets: Sequence[Target]) -> dict[str, str]:
+    """A child that cannot see a sick GPU cannot hang on it."""
+    uuids = [target.handle.removeprefix("cuda:") for target in targets if target.handle.startswith("cuda:")]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
+
+
+def _outcome(probe: Probe, outcome: Outcome, gpu: str | None = None, rank: int | None = None) -> Measurement:
+    reason = outcome.reason and " ".join(outcome.reason.split())[:_MOST_REASON_CHARACTERS]
+    reason = reason and reason.encode(errors="replace").decode()
+    return measured(
+        "probe.outcome",
+        outcome.value,
+        probe=probe.name,
+        area=probe.area,
+        gpu=gpu,
+        rank=rank,
+        reason=reason,
+        cause=outcome.cause,
+    )
+
+
+def _outcomes_of(probe: Probe, seats: list[Seat]) -> list[Measurement]:
+    outcomes = [seat.outcome or Outcome("cut_short", "the run was stopped", "interrupt") for seat in seats]
+    ranks = probe.where is Where.RANKS
+    if probe.where in (Where.HOST, Where.ALL_GPUS) or (ranks and len(seats) > 1 and len(set(outcomes)) == 1):
+        return [_outcome(probe, outcome) for outcome in outcomes[:1]]  # what befell every rank singles out none
+    return [
+        _outcome(probe, outcome, seat.job.context.target.gpu, seat.job.context.rank if ranks else None)
+        for seat, outcome in zip(seats, outcomes, strict=True)
+    ]
+
+
+def _refuse_other_gpus(found: list[Measurement], before: dict[str, object]) -> None:
+    for handle in Readings(found).find("gpu.handle"):
+        if before.get(gpu := handle.labels["gpu"], handle.value) != handle.value:
+            raise UsageError(f"GPU {gpu} is not the one that this run began with: start a new run")
+
+
+def _summary(taken: list[Measurement]) -> str:
+    trouble = [each for each in taken if each.metric == "probe.outcome" and each.value != "ok"]
+    if not trouble:
+        return "ok"
+    first = min(trouble, key=lambda outcome: outcome.value in ("skipped", "cut_short"))
+    return f"{first.value}: {first.labels.get('reason', '')}"

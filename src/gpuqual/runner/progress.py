@@ -1,0 +1,26 @@
+"""What a run tells whoever is watching."""
+
+from pathlib import Path
+
+from gpuqual.judge.results import Report
+
+
+class Progress:
+    """Hears of a run as it goes. This one says nothing."""
+
+    def started(self, folder: Path) -> None:
+        """The run's folder is open."""
+
+    def working(self, task: str, step: str = "") -> None:
+        """A task has begun, or has come to another step."""
+
+    def finished(self, task: str, result: str, seconds: float) -> None:
+        """A task has ended: "ok", or what went wrong."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was stopped. Its folder is readable, and `report` judges what it had measured."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.report = report

@@ -1,0 +1,122 @@
+"""A live run from start to report, for every command that measures this host."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Level, Measurement, Plan, Value, store
+from gpuqual.evidence.record import now
+from gpuqual.evidence.scope import narrowed
+from gpuqual.judge.policy import Policy
+from gpuqual.judge.results import Report
+from gpuqual.probes.probe import Probe, Settings
+from gpuqual.probes.schedule import PROBES
+from gpuqual.runner.folder import RunFolder, new_run, resumed_run, this_host
+from gpuqual.runner.levels import LEVEL_AREAS, STRESS_SECONDS, probes_for
+from gpuqual.runner.node_run import NodeRun
+from gpuqual.runner.progress import Interrupted, Progress
+
+
+def plan_run(
+    command: str,
+    policy: Policy,
+    *,
+    level: Level = "quick",
+    required: Sequence[str] | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    gpus: Sequence[int | str] | None = None,
+    allow_cpu: bool = False,
+    duration: float | None = None,
+    deadline: float | None = None,
+    host_root: Path = Path("/"),
+    options: Mapping[str, Value] | None = None,
+) -> Plan:
+    """`required` defaults to the level's areas. `options` are the command's own, and reach its probes."""
+    if sys.platform != "linux":
+        raise UsageError("measuring needs Linux; `gpuqual import` and `gpuqual report` work here")
+    if not host_root.is_dir():
+        raise UsageError(f"--host-root: {host_root} is not a folder")
+    if "multinode" in only and command != "cluster":
+        raise UsageError("multinode needs several hosts: use `gpuqual cluster`")
+    common: dict[str, Value] = {
+        "allow_cpu": allow_cpu and not (policy.expect.gpus or policy.expect.gpu or policy.expect.gpu_memory),
+        "duration": duration or STRESS_SECONDS[level],
+        "host_root": str(host_root.absolute()),
+    }
+    plan = Plan(
+        command=command,
+        started=now(),
+        level=level,
+        required=list(LEVEL_AREAS[level] if required is None else required),
+        hosts=[this_host()],
+        gpus=None if gpus is None else list(dict.fromkeys(map(str, gpus))),
+        options=common | ({"deadline": deadline} if deadline else {}) | dict(options or {}),
+        arguments=[argument.encode(errors="replace").decode() for argument in sys.argv[1:]],
+    )
+    return narrowed(plan, only, skip, also=policy.required)
+
+
+def settings_of(plan: Plan) -> Settings:
+    options = plan.options
+    return Settings(
+        plan.level or "quick",
+        float(options["duration"]),
+        Path(str(options["host_root"])),
+        bool(options["allow_cpu"]),
+        options,
+    )
+
+
+def probes_of(plan: Plan) -> list[Probe]:
+    return probes_for(PROBES, plan.level or "quick", plan.required)
+
+
+def execute(
+    plan: Plan,
+    policy: Policy,
+    *,
+    probes: Sequence[Probe] | None = None,
+    output: Path | None = None,
+    keep: bool = True,
+    progress: Progress | None = None,
+) -> Report:
+    """Find the devices, run `probes` (by default those that the plan's areas need), and judge."""
+    with new_run(output, plan, policy, keep=keep) as folder:
+        progress = progress or Progress()
+        if keep or output:
+            progress.started(folder.path)
+        return _carry_out(folder, plan, policy, probes_of(plan) if probes is None else probes, progress, [])
+
+
+def resume(path: Path, policy: Policy, progress: Progress | None = None) -> Report:
+    """Go on with a run that was cut short, as it was planned."""
+    plan = store.load(path).plan
+    if plan.command != "run":
+        raise UsageError(f"{path} was made by `gpuqual {plan.command}`, so `gpuqual run` cannot resume it")
+    if plan.hosts != [this_host()]:
+        raise UsageError(f"{path} was begun on {', '.join(plan.hosts)}: resume it there")
+    with resumed_run(path if path.is_dir() else path.parent) as folder:
+        progress = progress or Progress()
+        progress.started(folder.path)
+        evidence = store.load(folder.path)
+        if evidence.end:
+            return folder.conclude(policy)
+        return _carry_out(folder, plan, policy, probes_of(plan), progress, evidence.hosts.get(plan.hosts[0], []))
+
+
+def _carry_out(
+    folder: RunFolder,
+    plan: Plan,
+    policy: Policy,
+    probes: Sequence[Probe],
+    progress: Progress,
+    earlier: Sequence[Measurement],
+) -> Report:
+    try:
+        NodeRun(folder, plan, settings_of(plan), policy, progress, earlier).run(probes)
+    except KeyboardInterrupt:
+        raise Interrupted(folder.conclude(policy)) from None
+    folder.end()
+    return folder.conclude(policy)

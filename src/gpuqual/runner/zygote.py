@@ -1,0 +1,67 @@
+"""A process that has paid for the heavy imports once, and forks children on request. It never starts a driver.
+
+multiprocessing's forkserver would do, but it imports the caller's __main__ again, and there is only one a process.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from gpuqual.runner import child
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(descriptor: int, preload: list[str]) -> NoReturn:
+    """Answer `fork` (sent with the child's socket) and `reap PID`. When the runner goes, every child goes."""
+    for module in preload:
+        with contextlib.suppress(Exception):  # the probe that needs it will say what is wrong
+            importlib.import_module(module)
+    control = socket.socket(fileno=descriptor)
+    children: set[int] = set()
+    with contextlib.suppress(ConnectionError):
+        while (message := socket.recv_fds(control, 64, 1))[0]:
+            request, descriptors = message[:2]
+            if request == b"fork":
+                children.add(pid := _fork(control, descriptors[0]))
+                control.send(b"%d" % pid)
+            else:
+                pid, status = os.waitpid(int(request.split()[1]), os.WNOHANG)
+                children.discard(pid)
+                control.send(b"%d" % os.waitstatus_to_exitcode(status) if pid else b"alive")
+    for pid in children:
+        kill_group(pid)
+    os._exit(0)
+
+
+def kill_group(pid: int) -> None:
+    """End a child and the programs that it started. Until it is reaped, its id cannot be another's."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+
+
+def _fork(control: socket.socket, descriptor: int) -> int:
+    if pid := os.fork():
+        os.close(descriptor)
+        return pid
+    try:
+        control.close()
+        os.setsid()
+        os.set_inheritable(descriptor, False)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a GPU process dumps tens of gigabytes
+        child.serve(Connection(descriptor))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(0)  # a sick driver can hang in exit handlers

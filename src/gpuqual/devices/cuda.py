@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuqual.devices import cuda_listing, nvrtc
-from gpuqual.devices.cuda_driver import api, call, failure
+from gpuqual.devices.cuda_driver import api, call
 from gpuqual.devices.device import Argument, Array, Buffer, Device, Facts, Kernel, Lane, Program, Work, with_prelude
 from gpuqual.errors import SetupError
 
@@ -74,10 +74,8 @@ class CudaDevice(Device):
     def enable_peer(self, peer: Device) -> bool:
         if not isinstance(peer, CudaDevice) or not cuda_listing.can_reach(self._device, peer._device):
             return False
-        call("cuCtxSetCurrent", self._context)
-        (status,) = api().cuCtxEnablePeerAccess(peer._context, 0)
-        if status and status.name != "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED":
-            raise failure("cuCtxEnablePeerAccess", status)
+        self.call("cuCtxEnablePeerAccess", peer._context, 0)
+        self._blocks[-1].callback(self.call, "cuCtxDisablePeerAccess", peer._context)  # PCIe maps only eight at once
         return True
 
     def _allocate(self, nbytes: int) -> int:

@@ -12,7 +12,7 @@ _SETUP = {
     "NOT_INITIALIZED": "the driver did not start; check that nvidia-smi works",
     "STUB_LIBRARY": "libcuda is the toolkit's stub; take its stubs folder out of LD_LIBRARY_PATH",
     "CALL_REQUIRES_NEWER_DRIVER": "the driver is too old for this CUDA; update it",
-    "DEVICE_UNAVAILABLE": "the GPU is in exclusive or prohibited compute mode; stop its other process or change the mode",
+    "DEVICE_UNAVAILABLE": "the compute mode is exclusive or prohibited; stop the other process, or change the mode",
     "NO_DEVICE": "the driver offers no GPU; check CUDA_VISIBLE_DEVICES, and that /dev/nvidia* is there",
     "INVALID_DEVICE": "the driver does not know this GPU; check CUDA_VISIBLE_DEVICES",
     "DEVICE_NOT_LICENSED": "the virtual GPU has no licence",
@@ -25,7 +25,7 @@ _SETUP = {
     "NOT_SUPPORTED": "the driver or the virtual machine does not offer the operation",
     "SYSTEM_NOT_READY": "the NVSwitch fabric is not ready; start nvidia-fabricmanager, of the driver's version",
     "SYSTEM_DRIVER_MISMATCH": "libcuda and the kernel module differ in version; reboot, or reinstall the driver",
-    "COMPAT_NOT_SUPPORTED_ON_DEVICE": "this GPU cannot use the cuda-compat libraries; remove them, or update the driver",
+    "COMPAT_NOT_SUPPORTED_ON_DEVICE": "cuda-compat does not work on this GPU; remove it, or update the driver",
 }
 _HARDWARE = {
     "ECC_UNCORRECTABLE": "an uncorrectable ECC error",
@@ -58,7 +58,7 @@ def api() -> Any:
     if status.name == "CUDA_ERROR_UNKNOWN":  # at this point, usually nvidia-uvm and not a GPU
         raise SetupError("CUDA did not start (CUDA_ERROR_UNKNOWN): check that nvidia-uvm is loaded, and the kernel log")
     if status:
-        raise failure("cuInit", status)
+        raise _failure("cuInit", status)
     return driver
 
 
@@ -69,11 +69,11 @@ def call(function: str, *arguments: object) -> Any:
     except RuntimeError as error:
         raise SetupError(f"the driver lacks {function}: update it, or {INSTALL}") from error
     if status:
-        raise failure(function, status)
+        raise _failure(function, status)
     return values[0] if len(values) == 1 else values
 
 
-def failure(function: str, status: Any) -> Exception:
+def _failure(function: str, status: Any) -> Exception:
     name = status.name.removeprefix("CUDA_ERROR_")
     where = f"({function}: {status.name})"
     if name in _HARDWARE:

@@ -34,6 +34,11 @@ class Facts:
     vector_bytes: int  # the size of the prelude's floatv, doublev and uintv
     has_fp64: bool
 
+    @property
+    def filling_shape(self) -> tuple[int, int]:
+        """Groups and a group size that keep the whole device busy in a FOR_EACH loop."""
+        return 8 * self.multiprocessors, 1 if self.is_cpu else min(256, self.max_group_size)
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -146,7 +151,7 @@ class Device(ABC):
         return self.stopwatch(work)()
 
     def enable_peer(self, peer: "Device") -> bool:
-        """Let this device reach the peer's memory directly, if it can."""
+        """Reach the peer's memory directly until the block ends, if the hardware can."""
         return False
 
     @abstractmethod

@@ -43,7 +43,6 @@ typedef long long i64;
 #define ATOMIC_ADD_U64(pointer, value) atomicAdd(pointer, (u64)(value))
 #define ATOMIC_ADD_FLOAT(pointer, value) atomicAdd(pointer, (float)(value))
 
-#define FMA(a, b, c) ((a) * (b) + (c))
 #define MUL_HI __umulhi
 #define POPCOUNT __popc
 #define FLOAT_BITS __float_as_uint
@@ -82,6 +81,14 @@ OPERATOR4(uint4, u32, ^)
 OPERATOR4(uint4, u32, |)
 OPERATOR4(uint4, u32, &)
 OPERATOR4(uint4, u32, >>)
+
+DEVICE float FMA(float a, float b, float c) { return fmaf(a, b, c); }
+DEVICE double FMA(double a, double b, double c) { return fma(a, b, c); }
+DEVICE float2 FMA(float2 a, float2 b, float2 c) { return make_float2(FMA(a.x, b.x, c.x), FMA(a.y, b.y, c.y)); }
+DEVICE double2 FMA(double2 a, double2 b, double2 c) { return make_double2(FMA(a.x, b.x, c.x), FMA(a.y, b.y, c.y)); }
+DEVICE float4 FMA(float4 a, float4 b, float4 c) {
+    return make_float4(FMA(a.x, b.x, c.x), FMA(a.y, b.y, c.y), FMA(a.z, b.z, c.z), FMA(a.w, b.w, c.w));
+}
 
 typedef float4 floatv;
 typedef double2 doublev;

@@ -14,7 +14,7 @@
 //                               the floating ones and uint4 have + - * with each other and with a scalar
 //   floatv, doublev, uintv      the widest access, VECTOR_BYTES long; splat_floatv() and its like fill one
 //   STREAM_STORE(pointer, value) a store that will not be read again soon
-//   FMA(a, b, c), MUL_HI(a, b) on u32, POPCOUNT(u32), FLOAT_BITS(float), BITS_FLOAT(u32)
+//   FMA(a, b, c) on three of one type, MUL_HI(a, b) on u32, POPCOUNT(u32), FLOAT_BITS(float), BITS_FLOAT(u32)
 //   FAST_EXP, FAST_LOG, FAST_SIN, FAST_COS, FAST_RSQRT, FAST_DIVIDE(a, b): the hardware's own, on float
 //
 // sqrt, rsqrt, exp, log, sin, cos, pow, fabs, floor, fmin, fmax, min and max work on both. Write 1.0f, not 1.0.
@@ -23,6 +23,14 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 #define LANES (VECTOR_BYTES / 4)
+
+// Share the indices below `count` among the threads: interleaved on a GPU, a stretch each on a CPU.
+#if IS_CPU
+#define FOR_EACH(i, count) \
+    for (u64 i = (count) * GLOBAL_INDEX / GLOBAL_COUNT, end = (count) * (GLOBAL_INDEX + 1) / GLOBAL_COUNT; i < end; i++)
+#else
+#define FOR_EACH(i, count) for (u64 i = GLOBAL_INDEX; i < (count); i += GLOBAL_COUNT)
+#endif
 
 // Unlike inputs give unlike outputs, since each step can be undone.
 DEVICE u32 scramble(u32 x) {

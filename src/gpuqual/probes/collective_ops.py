@@ -16,9 +16,9 @@ _CHUNK = 2**24  # elements filled or checked at once
 
 
 class Stretch(NamedTuple):
-    """Elements that hold `scale * ramp[start:start + count] + shift`."""
+    """Elements that hold `scale * ramp[start:start + length] + shift`."""
 
-    count: int
+    length: int
     start: int = 0
     scale: float = 1
     shift: float = 0
@@ -39,7 +39,7 @@ class Collective:
         place = group.device.place
         self._ramp = (torch.arange(min(self.whole, _CHUNK) + _PERIOD, device=place) % _PERIOD + 1).float()
         self.sent = torch.empty(self.sent_count(), device=place)
-        delivered = sum(stretch.count for stretch in self.expected(1))
+        delivered = sum(stretch.length for stretch in self.expected(1))
         self.received = self.sent if self.placement == "in" else torch.empty(delivered, device=place)
 
     def __call__(self) -> None:
@@ -77,7 +77,7 @@ class Collective:
         return len(self.received) - int(right)
 
     def _pieces(self, buffer: "torch.Tensor", stretches: list[Stretch]) -> Iterator[tuple["torch.Tensor", ...]]:
-        for whole, stretch in zip(buffer.split([each.count for each in stretches]), stretches, strict=True):
+        for whole, stretch in zip(buffer.split([each.length for each in stretches]), stretches, strict=True):
             for index, part in enumerate(whole.split(_CHUNK)):
                 start = (stretch.start + index * _CHUNK) % _PERIOD
                 yield part, self._ramp[start : start + len(part)] * float(stretch.scale) + float(stretch.shift)

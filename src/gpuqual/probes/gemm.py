@@ -27,7 +27,7 @@ def measure(context: Context) -> Iterator[Measurement]:
     with with_torch.open_target(context) as device, Watch(context) as watch:
         for dtype in types_of(device.architecture):
             context.runner.progress(dtype)
-            labels = {"gpu": context.target.gpu, "dtype": dtype, "kernel": "gemm"}
+            labels: dict[str, Any] = {"gpu": context.target.gpu, "dtype": dtype, "kernel": "gemm"}
             try:
                 yield from _measure_type(device, dtype, labels)
             except RuntimeError as error:

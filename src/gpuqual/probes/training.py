@@ -55,7 +55,7 @@ TRAINING = Probe(
     seconds=lambda *_: 45,
     deadline_seconds=with_torch.RANK_DEADLINE_SECONDS,
     levels=FROM_STANDARD,
-    retakes=("training.compute_rate",),
+    retakes=("training.step_time",),
     needs_torch=True,
     obstacle=with_torch.ranks_obstacle,
 )

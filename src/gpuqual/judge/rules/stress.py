@@ -1,0 +1,213 @@
+"""The stress area, from gpuqual's own load or from gpu-burn. Heat and slowdowns under it are the health rules'."""
+
+import statistics
+from collections.abc import Hashable, Iterator
+from itertools import dropwhile
+
+from gpuqual.evidence import Labels, Measurement, area_of
+from gpuqual.hardware.ceilings import Ceilings
+from gpuqual.judge.agreement import Vote, dissent
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.peers import COMPUTE, Band
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Implausible, Note, Proven, Rules
+from gpuqual.judge.speed import Speed, amount, judge_speeds, span
+
+AREA = "stress"
+_QUARANTINE = "Take the GPU out of service and return it; if it is overclocked, first retest at stock clocks."
+_COOLING = "Check the GPU's cooling and power limit, then run again. If it is still slow, return it."
+
+WRONG_RESULTS = Check(
+    "stress.wrong_results", AREA, "hardware", "Results under load that differ from the first", "Any", _QUARANTINE
+)
+RESULTS_DISAGREE = Check(
+    "stress.results_disagree",
+    AREA,
+    "hardware",
+    "GPUs of one model that get different bits from the same inputs",
+    "Any; the majority is taken to be right",
+    _QUARANTINE,
+)
+NO_WORK = Check(
+    "stress.no_work",
+    AREA,
+    "hardware",
+    "A GPU that did no work in a run that reached its end",
+    "A rate of zero",
+    "Look for an Xid in the kernel log, reset the GPU and run again.",
+)
+DECAY = Check(
+    "stress.decay",
+    AREA,
+    "hardware",
+    "A rate that falls as the load goes on",
+    "The GPU's own best eighth of the run: 10% less warns, and 20% less at the end fails",
+    _COOLING,
+)
+SLOW = Check(
+    "stress.slow",
+    AREA,
+    "hardware",
+    "A low steady rate under load",
+    "Its peers (7% less warns, 15% fails), a healthy one's burst (45%, 60%) and the ceiling (75%, 85%)",
+    _COOLING,
+)
+
+_DECAY = Band(0.10, 0.20)
+_OF_A_BURST = Band(0.45, 0.60)  # references are bursts, and a small card's power cap takes up to 40% of one
+_OF_THE_CEILING = Band(0.75, 0.85)
+_BURST_SECONDS = 10  # before the power cap has settled
+_PARTS = 8
+_OVER_THE_CEILING = 1.25  # GeForce cards boost past their rated clocks
+
+
+def judge(node: Node) -> Iterator[Note]:
+    if not any(node.every(f"stress.{name}") for name in ("throughput", "errors", "result", "seconds_asked")):
+        return
+    sound = []
+    for gpu in node.gpus:
+        if wrong := _wrong_results(gpu):
+            yield wrong
+        else:
+            sound.append(gpu)
+            yield from _shortcomings(node, gpu)
+    yield from _disagreements(node, sound)
+
+    rates = [(gpu, rate) for gpu in sound for rate in gpu.find("stress.throughput") if rate.number > 0]
+    decays = [note for gpu, rate in rates for note in _decay(gpu, rate)]
+    decayed = [note.labels for note in decays if isinstance(note, Finding) and note.severity == "fail"]
+    yield from decays
+    for note in judge_speeds(node, SLOW, [_speed(gpu, rate) for gpu, rate in rates]):
+        if not (isinstance(note, Finding) and note.labels in decayed):
+            yield note
+    if rates:
+        seconds = [reading.number for gpu in sound if (reading := gpu.last("stress.seconds"))]
+        lasted = f" for {min(seconds):,.0f} s" if seconds else ""
+        yield Proven(AREA, f"{span(rate.number for _, rate in rates)} TFLOP/s{lasted}, with no wrong result")
+
+
+def _wrong_results(gpu: Gpu) -> Finding | None:
+    counts = [count for count in gpu.every("stress.errors") if count.number > 0]
+    if most := max(counts, key=lambda count: count.number, default=None):
+        were = "result was" if most.number == 1 else "results were"
+        message = f"{gpu}: {most.number:,.0f} {were} wrong under load."
+        return WRONG_RESULTS.fail(gpu.labels, message, observed=most.value, limit=0, cites=[most])
+    for verdict in gpu.every("stress.result"):
+        if str(verdict.value).upper() != "OK":
+            message = f"{gpu}: the stress tool calls it {verdict.value}."
+            return WRONG_RESULTS.fail(gpu.labels, message, observed=verdict.value, cites=[verdict])
+    return None
+
+
+def _shortcomings(node: Node, gpu: Gpu) -> Iterator[Note]:
+    """What keeps a GPU with no wrong result from passing."""
+    idle = [rate for rate in gpu.every("stress.throughput") if rate.number <= 0]
+    ran, asked = gpu.number("stress.seconds"), gpu.number("stress.seconds_asked")
+    if idle and not _was_stopped(node, gpu):
+        yield NO_WORK.fail(gpu.labels, f"{gpu}: it did no work under load.", observed=0, cites=idle)
+    elif idle or not gpu.find("stress.throughput"):
+        yield Gap(AREA, gpu.labels, f"{gpu} shows no work under load", "Run the stress test on it to its end.")
+    elif not gpu.find("stress.errors"):
+        yield Gap(AREA, gpu.labels, f"{gpu} has no count of wrong results", "Run the stress test on it to its end.")
+    elif asked and (ran or 0) < asked:
+        reason = f"{gpu} was under load for {ran or 0:,.0f} s of the {asked:,.0f} s asked"
+        yield Gap(AREA, gpu.labels, reason, "Mend what stopped it, and run again.")
+
+
+def _was_stopped(node: Node, gpu: Gpu) -> bool:
+    return any(
+        outcome.value != "ok" and area_of(outcome) == AREA and outcome.labels.get("gpu", gpu.index) == gpu.index
+        for outcome in node.every("probe.outcome")
+    )
+
+
+def _disagreements(node: Node, gpus: list[Gpu]) -> Iterator[Finding]:
+    """Another model, or another slice of one, may add the same terms in another order."""
+    alike: dict[Hashable, list[Vote]] = {}
+    for gpu in gpus:
+        if checksum := gpu.last("stress.checksum"):
+            kind = gpu.name, gpu.number("gpu.multiprocessors"), *map(checksum.labels.get, ("dtype", "size"))
+            alike.setdefault(kind, []).append((checksum, checksum.value))
+    for votes in alike.values():
+        yield from dissent(node, RESULTS_DISAGREE, "result under load", votes)
+
+
+def _levels(rate: Measurement) -> list[float]:
+    """The rate in each part of the run, once it has begun and the first burst is over."""
+    if rate.timeline is None:
+        return []
+    start = 0 if rate.note == "percent" else _BURST_SECONDS  # gpu-burn's timeline is in percent of its run
+    points = zip(rate.timeline.seconds, rate.timeline.values, strict=False)
+    values = list(dropwhile(lambda value: value <= 0, (value for second, value in points if second >= start)))
+    parts = min(_PARTS, len(values))
+    return [
+        statistics.median(values[len(values) * at // parts : len(values) * (at + 1) // parts]) for at in range(parts)
+    ]
+
+
+def _decay(gpu: Gpu, rate: Measurement) -> Iterator[Note]:
+    levels = _levels(rate)
+    if gpu.is_cpu or len(levels) < 3:  # a CPU's rate follows whatever else its host is doing
+        return
+    best, last = max(levels), levels[-1]
+    lowest = min(levels[levels.index(best) :])
+    if not _DECAY.severity(1 - lowest / best):
+        return
+    lasting = _DECAY.severity(1 - last / best)
+    fell = f"its rate under load fell from {amount(best)} to {amount(last if lasting else lowest)} TFLOP/s"
+    if gpu.is_busy:
+        reason = f"{gpu}: {fell}, but another process is using it"
+        yield Gap(AREA, gpu.labels, reason, "Run again when nothing else uses it.")
+        return
+    yield DECAY.finding(
+        lasting or "warn",
+        gpu.labels,
+        f"{gpu}: {fell}{'' if lasting else ', and came back'}.",
+        observed=last if lasting else lowest,
+        limit=best * (1 - (_DECAY.fail if lasting == "fail" else _DECAY.warn)),
+        cites=[rate],
+    )
+
+
+def _speed(gpu: Gpu, rate: Measurement) -> Speed:
+    """gpu-burn's rates compare only within one mode."""
+    dtype = rate.labels.get("dtype")
+    values = rate.timeline.values if rate.timeline else []
+    barely_begun = values.count(0) > len(values) / 2  # gpu-burn's first reading is about half its steady one
+    return Speed(
+        gpu,
+        f"{dtype} under load" if dtype else "the rate under load",
+        [rate],
+        peers=COMPUTE,
+        ceiling=(gpu.model and gpu.model.peak_for(dtype)) or Ceilings(gpu).compute(dtype) if dtype else None,
+        of_ceiling=_OF_THE_CEILING,
+        reference=gpu.model.healthy.get(dtype) if gpu.model and dtype else None,
+        of_reference=_OF_A_BURST,
+        retaken=False,
+        doubt="the run ended before its rate was steady" if barely_begun else "",
+    )
+
+
+def _highest(gpu: Gpu) -> float | None:
+    """The ceiling of the fastest type that a stress test uses: gpu-burn's tensor mode may round to fp16."""
+    ceilings = Ceilings(gpu)
+    figure = ceilings.compute("fp16") or ceilings.compute("fp32")
+    return figure.value if figure else None
+
+
+def screen(node: Node) -> Iterator[Implausible]:
+    for gpu in node.all_gpus:
+        rates = gpu.find("stress.throughput")
+        if rates and (highest := _highest(gpu)):
+            too_fast = (rate for rate in rates if rate.number > _OVER_THE_CEILING * highest)
+            yield from (Implausible(rate, "exceed the GPU's ceiling", highest) for rate in too_fast)
+
+
+def ceiling(node: Node, metric: str, labels: Labels) -> float | None:
+    if metric != "stress.throughput":
+        return None
+    gpus = [node.gpu(labels["gpu"])] if "gpu" in labels else node.gpus
+    return min(filter(None, map(_highest, gpus)), default=None)
+
+
+RULES = Rules(node=[judge], screens=[screen], ceiling=ceiling)

@@ -1,0 +1,163 @@
+"""The training area: the loss falls, the ranks agree, and none holds the others up."""
+
+import math
+import statistics
+from collections.abc import Iterator
+
+from gpuqual.evidence import Readings
+from gpuqual.judge.agreement import dissent
+from gpuqual.judge.node import Node
+from gpuqual.judge.peers import COMPUTE
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Note, Proven, Rules
+from gpuqual.judge.speed import Speed, amount, judge_speeds, span
+
+AREA = "training"
+_ISOLATE = "Run the stress and nccl areas, which tell a GPU that computes wrongly from a link that corrupts."
+
+STRAGGLER = Check(
+    "training.straggler",
+    AREA,
+    "hardware",
+    "A GPU whose own compute time holds a job up",
+    "Its peers: 7% slower warns, and 15% fails",
+    "Check its cooling and power limit, and what else runs on its CPUs. If it is still slow, return it.",
+)
+LOSS_STUCK = Check(
+    "training.loss_stuck",
+    AREA,
+    "hardware",
+    "A loss that does not fall on text that is easy to learn",
+    "It must end 10% or more below its first value",
+    _ISOLATE,
+)
+NOT_FINITE = Check(
+    "training.not_finite", AREA, "hardware", "A loss or gradient that is NaN or infinite", "Any", _ISOLATE
+)
+RANKS_DISAGREE = Check(
+    "training.ranks_disagree",
+    AREA,
+    "hardware",
+    "Ranks that end with different weights, or get a different loss from the same text",
+    "Any bit of the weights, or 1% of the loss plus 0.01; the majority is taken to be right",
+    _ISOLATE,
+)
+STALLED = Check(
+    "training.stalled",
+    AREA,
+    "hardware",
+    "A job whose ranks were all left waiting for each other",
+    "60 s for one exchange",
+    "Look at the nccl and nvlink areas, and at NCCL's log in the run's folder.",
+)
+
+_LEAST_FALL = 0.10
+_SAME_LOSS = 0.01
+_METRICS = ("loss", "finite", "checksum", "unseen_loss", "ranks_agree", "throughput", "step_time", "stalled")
+
+
+def judge(node: Node) -> Iterator[Note]:
+    attempts: dict[str | None, Readings] = {}
+    for name in _METRICS:
+        for reading in node.every(f"training.{name}"):
+            attempts.setdefault(reading.labels.get("attempt"), Readings()).add(reading)
+    if not attempts:
+        return
+    faults = [finding for job in attempts.values() for finding in _faults(node, job)]
+    yield from faults
+    times = {gpu: gpu.find("training.step_time") for gpu in node.gpus}
+    yield from judge_speeds(
+        node,
+        STRAGGLER,
+        [
+            Speed(gpu, "a step's own compute time", own, COMPUTE, own[-1].labels.get("model"), lower_is_better=True)
+            for gpu, own in times.items()
+            if own
+        ],
+    )
+    if faults:
+        return
+    finished = [job for job in attempts.values() if job.find("training.throughput") and len(_losses(job)) > 1]
+    if not finished:
+        yield Gap(AREA, node.labels, "no training run was finished and checked", "Run the training area to its end.")
+        return
+    for gpu in (gpu for gpu, own in times.items() if not own):
+        yield Gap(AREA, gpu.labels, f"{gpu} took no part in training", "Run again with it.")
+    yield Proven(AREA, _summary(node, finished[-1]))
+
+
+def _faults(node: Node, job: Readings) -> list[Finding]:
+    """Only the first kind is given, since the others follow from it."""
+    for kind in (_stalled, _not_finite, _disagreement, _stuck):
+        if findings := list(kind(node, job)):
+            return findings
+    return []
+
+
+def _stalled(node: Node, job: Readings) -> Iterator[Finding]:
+    for stall in job.find("training.stalled"):
+        if stall.value:
+            yield STALLED.fail(
+                node.labels, f"Training stalled on every rank: {stall.note or 'no cause'}.", cites=[stall]
+            )
+
+
+def _not_finite(node: Node, job: Readings) -> Iterator[Finding]:
+    flags = job.every("training.finite")
+    bad = [flag for flag in flags if not flag.value]
+    if bad and (len(bad) < len(flags) or len(flags) == 1):
+        for flag in bad:
+            gpu, when = node.gpu(flag.labels["gpu"]), f" at {flag.note}" if flag.note else ""
+            yield NOT_FINITE.fail(
+                gpu.labels, f"{gpu}: its own loss or gradients stopped being finite{when}.", cites=[flag]
+            )
+    elif signs := bad or [loss for loss in job.every("training.loss") if not math.isfinite(loss.number)]:
+        yield NOT_FINITE.fail(node.labels, "The training loss stopped being finite, on no one GPU.", cites=signs[:1])
+
+
+def _disagreement(node: Node, job: Readings) -> Iterator[Finding]:
+    votes = [(checksum, checksum.value) for checksum in job.find("training.checksum")]
+    if findings := list(dissent(node, RANKS_DISAGREE, "copy of the weights", votes)):
+        yield from findings
+    elif job.flag("training.ranks_agree") is False:
+        yield RANKS_DISAGREE.fail(
+            node.labels, "The ranks ended with different weights.", cites=job.find("training.ranks_agree")
+        )
+    elif losses := job.find("training.unseen_loss"):
+        usual = statistics.median_low(loss.number for loss in losses)
+        close = [(loss, abs(loss.number - usual) <= _SAME_LOSS * (1 + usual)) for loss in losses]
+        yield from dissent(node, RANKS_DISAGREE, "loss on the same text", close)
+
+
+def _stuck(node: Node, job: Readings) -> Iterator[Finding]:
+    losses = _losses(job)
+    if len(losses) < 2 or not job.every("training.throughput"):  # a run that broke off has had no time to learn
+        return
+    last, limit = _final(losses), (1 - _LEAST_FALL) * losses[0]
+    if last > limit:
+        message = f"The training loss went from {amount(losses[0])} to {amount(last)}, and a healthy node's falls."
+        yield LOSS_STUCK.fail(node.labels, message, observed=last, limit=limit, cites=[job.last("training.loss")])
+
+
+def _losses(job: Readings) -> list[float]:
+    """By step. A resumed run's later values replace the earlier."""
+    steps = {loss.labels.get("step", ""): loss.number for loss in job.find("training.loss")}
+    return [steps[step] for step in sorted(steps, key=lambda step: (len(step), step))]
+
+
+def _final(losses: list[float]) -> float:
+    """Of the last eighth, since one step's loss is noisy."""
+    return statistics.median(losses[-max(1, len(losses) // 8) :])
+
+
+def _summary(node: Node, job: Readings) -> str:
+    rate, losses = job.find("training.throughput")[-1], _losses(job)
+    shares = [round(100 * share.number) for gpu in node.gpus if (share := gpu.last("training.peak_share"))]
+    return (
+        f"{rate.labels.get('model', 'a model')} at {amount(rate.number)} tokens/s"
+        + (f", {span(shares)}% of peak" if shares else "")
+        + f"; loss {amount(losses[0])} to {amount(_final(losses))}"
+    )
+
+
+RULES = Rules(node=[judge])

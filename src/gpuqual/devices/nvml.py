@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuqual.errors import HardwareError, SetupError
+from gpuqual.evidence import pci_address
 
 # Return codes, from nvml.h. Numbers, because older bindings lack some of the names.
 _NO_PERMISSION, _NOT_FOUND, _CORRUPTED_INFOROM = 4, 6, 14
@@ -70,6 +71,12 @@ def ask(function: str, *arguments: object) -> Any:
     if code in _FAULTS:
         raise GpuFault(_FAULTS[code], f"nvml{function}: {answer}")
     return None if code else answer
+
+
+def address_in(pci_info: Any) -> str | None:
+    if pci_info is None:
+        return None
+    return pci_address(pci_info.busId.decode() if isinstance(pci_info.busId, bytes) else pci_info.busId)
 
 
 def error_text(code: int) -> str:

@@ -11,7 +11,7 @@ from gpuqual.errors import SetupError
 from gpuqual.evidence import AREAS, Measurement, Readings, measured
 from gpuqual.probes.gpus_nvidia import nvidia_gpus
 from gpuqual.probes.probe import Context, Probe, Where
-from gpuqual.probes.sweep import present, sweep
+from gpuqual.probes.sweep import patience, present, sweep
 
 _OPENCL_DRIVERS = {"amdgpu": "ROCm's rocm-opencl-runtime", "i915": "intel-opencl-icd", "xe": "intel-opencl-icd"}
 _MASKS = (
@@ -40,7 +40,7 @@ def measure(context: Context) -> Iterator[Measurement]:
 
 def _nvidia(context: Context, bus: Bus, found: Readings) -> Iterator[Measurement]:
     try:
-        yield from nvidia_gpus(bus, context.known)
+        yield from nvidia_gpus(context, bus)
     except DriverError as error:
         on_bus = [gpu for gpu in bus.of_kind("gpu") if gpu.vendor == "10de" and gpu.driver != "vfio-pci"]
         if error.cause != "missing" or on_bus or context.known.find("driver.module") or found.find("gpu.vendor"):
@@ -54,13 +54,13 @@ def _others(context: Context, bus: Bus, found: Readings) -> Iterator[Measurement
     devices = {str(number): device for number, device in enumerate(cards, first)}
     if not devices:
         return
-    yield from sweep(devices, lambda gpu: _identity(gpu, devices[gpu]))
-    offered = [each for each in _opencl_devices() if each.kind == "gpu"]
+    yield from sweep(context.settings, devices, lambda gpu: _identity(gpu, devices[gpu]))
+    offered = [each for each in _opencl_devices(context) if each.kind == "gpu"]
     listings = {gpu: _listing_of(device, offered) for gpu, device in devices.items()}
     masked = any(name in os.environ for name in _MASKS)
     if not any(listings.values()) and not masked:
         package = _OPENCL_DRIVERS[cards[0].driver or ""]
-        raise DriverError("missing", f"OpenCL offers none of the GPUs: install {package}, and join the render group")
+        raise DriverError("extra", f"OpenCL offers none of the GPUs: install {package}, and join the render group")
     for gpu, listing in listings.items():
         granted = context.known.flag("pcie.granted", pci=devices[gpu].address)
         if listing:
@@ -89,16 +89,16 @@ def _cpu(context: Context, bus: Bus, found: Readings) -> Iterator[Measurement]:
     hinted = bus.of_kind("gpu", "nvswitch") or context.known.find("driver.module")
     if not context.settings.allow_cpu or hinted or found.find("gpu.vendor") or found.find("driver.error"):
         return
-    cpu = next((each for each in _opencl_devices() if each.kind == "cpu"), None)
+    cpu = next((each for each in _opencl_devices(context) if each.kind == "cpu"), None)
     if cpu is None:
         raise DriverError("extra", "OpenCL has no driver for this CPU: install gpuqual[cpu]")
     name = context.known.text("host.cpu") or cpu.name
     yield from present({"gpu.vendor": "cpu", "gpu.name": name, "gpu.handle": cpu.handle}, gpu="0")
 
 
-def _opencl_devices() -> list[OpenclListing]:
+def _opencl_devices(context: Context) -> list[OpenclListing]:
     try:
-        return watchdog.answered(opencl_listing.list_devices, 2 * watchdog.PATIENCE_SECONDS)
+        return watchdog.answered(opencl_listing.list_devices, 3 * patience(context.settings))
     except GpuFault as error:
         raise DriverError("hang", f"OpenCL did not start: {error}") from error
     except SetupError as error:

@@ -10,8 +10,9 @@ from gpuqual.devices.cuda_listing import CudaGpu
 from gpuqual.devices.nvml import Card, DriverError, GpuFault
 from gpuqual.devices.pci import Bus
 from gpuqual.errors import HardwareError, SetupError
-from gpuqual.evidence import Measurement, Readings, measured, pci_address
-from gpuqual.probes.sweep import present, sweep
+from gpuqual.evidence import Measurement, Readings, measured
+from gpuqual.probes.probe import Context
+from gpuqual.probes.sweep import patience, present, sweep
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _SM, _MEMORY, _C2C_LINKS_FIELD = 1, 2, 170
@@ -43,14 +44,15 @@ class _Gpu:
         return next((name for name in self.names if name[4:] == listed.uuid[4:]), None)
 
 
-def nvidia_gpus(bus: Bus, known: Readings) -> Iterator[Measurement]:
+def nvidia_gpus(context: Context, bus: Bus) -> Iterator[Measurement]:
     """Raises DriverError, after yielding what it could, if the software leaves no GPU usable."""
+    seconds = 3 * patience(context.settings)  # a driver that starts wakes every GPU
     try:
-        count = watchdog.answered(lambda: nvml.ask("DeviceGetCount"), 3 * watchdog.PATIENCE_SECONDS) or 0
+        count = watchdog.answered(lambda: nvml.ask("DeviceGetCount"), seconds) or 0
     except GpuFault as error:
         raise DriverError("hang" if error.fault == "hang" else "other", f"NVML did not start: {error}") from error
     except DriverError as error:
-        yield from _without_nvml(error)
+        yield from _without_nvml(error, seconds)
         return
     cuda = nvml.ask("SystemGetCudaDriverVersion_v2")
     version = nvml.ask("SystemGetDriverVersion")
@@ -60,17 +62,17 @@ def nvidia_gpus(bus: Bus, known: Readings) -> Iterator[Measurement]:
     gpus = {str(index): _Gpu(str(index)) for index in range(count)}
     for label in gpus:
         yield measured("gpu.vendor", "nvidia", gpu=label)
-    yield from sweep(gpus, lambda label: _identity(gpus[label]))
-    yield from _addresses_left_over(list(gpus.values()), bus, known)
+    yield from sweep(context.settings, gpus, lambda label: _identity(gpus[label]))
+    yield from _addresses_left_over(list(gpus.values()), bus, context.known)
     if any(gpu.well for gpu in gpus.values()):
-        yield from _handles(list(gpus.values()))
+        yield from _handles(list(gpus.values()), seconds)
 
 
 def _identity(gpu: _Gpu) -> Iterator[Measurement]:
     """What names the part comes first, in case a later call never returns."""
     card, label = Card.numbered(int(gpu.label)), gpu.label
     if pci := card.get("PciInfo"):
-        gpu.address = pci_address(pci.busId.decode() if isinstance(pci.busId, bytes) else pci.busId)
+        gpu.address = nvml.address_in(pci)
         pci_id = f"{pci.pciDeviceId & 0xFFFF:04x}:{pci.pciDeviceId >> 16:04x}"
         yield from present({"gpu.pci_address": gpu.address, "gpu.pci_id": pci_id}, gpu=label)
     yield from present({"gpu.serial": card.get("Serial") or None}, gpu=label)
@@ -90,6 +92,7 @@ def _identity(gpu: _Gpu) -> Iterator[Measurement]:
         "gpu.c2c_links": card.field(_C2C_LINKS_FIELD) or None,
     }
     yield from present(facts, gpu=label)
+    yield from present({"gpu.property": card.get("NumGpuCores") or None}, gpu=label, name="cuda_cores")
     gpu.mig = bool(mig and mig[0])
     if gpu.mig:
         handles = (card.get("MigDeviceHandleByIndex", slot) for slot in range(card.get("MaxMigDeviceCount") or 0))
@@ -108,13 +111,13 @@ def _addresses_left_over(gpus: list[_Gpu], bus: Bus, known: Readings) -> Iterato
             yield measured("gpu.pci_address", address, note="the address that no other GPU has", gpu=gpu.label)
 
 
-def _handles(gpus: list[_Gpu]) -> Iterator[Measurement]:
+def _handles(gpus: list[_Gpu], seconds: float) -> Iterator[Measurement]:
     asked = os.environ.get(_VISIBLE)
     chosen = _chosen(gpus, asked)
     well = [gpu for gpu in gpus if gpu.well]
     if len(well) < len(gpus):  # one sick GPU stops CUDA from starting on any
         os.environ[_VISIBLE] = ",".join(chosen[gpu.label] for gpu in well if gpu.label in chosen)
-    listed, trouble = _listing() if chosen else ([], None)
+    listed, trouble = _listing(seconds) if chosen else ([], None)
     joined = {gpu.label: each for gpu in well for each in listed if gpu.name_of(each)}
     if listed and not any(gpu.mig for gpu in gpus):  # CUDA knows its own order best; under MIG it shows too little
         chosen = {gpu.label: gpu.uuid for gpu in well if gpu.label in joined or (asked is None)}
@@ -135,10 +138,10 @@ def _handles(gpus: list[_Gpu]) -> Iterator[Measurement]:
         raise DriverError(_cause(obstacle), obstacle)
 
 
-def _listing() -> tuple[list[CudaGpu], str | None]:
+def _listing(seconds: float) -> tuple[list[CudaGpu], str | None]:
     """CUDA's GPUs, or what in the software stops it."""
     try:
-        return watchdog.answered(cuda_listing.list_gpus, 2 * watchdog.PATIENCE_SECONDS), None
+        return watchdog.answered(cuda_listing.list_gpus, seconds), None
     except SetupError as error:
         return [], str(error)
     except HardwareError:
@@ -180,9 +183,9 @@ def _through_opencl(gpu: _Gpu, why_not_cuda: str) -> str | None:
     return None
 
 
-def _without_nvml(error: DriverError) -> Iterator[Measurement]:
+def _without_nvml(error: DriverError, seconds: float) -> Iterator[Measurement]:
     """Jetson boards, and containers without the utility capability, have CUDA alone."""
-    listed, _ = _listing() if error.cause == "missing" else ([], None)
+    listed, _ = _listing(seconds) if error.cause == "missing" else ([], None)
     if not listed:
         raise error
     yield measured("driver.cuda_version", "{}.{}".format(*cuda_listing.driver_version()))

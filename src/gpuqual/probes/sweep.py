@@ -1,11 +1,15 @@
 """Reading every GPU in turn, so that a sick one is named and costs the others nothing."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from gpuqual.devices import watchdog
 from gpuqual.devices.nvml import DriverError, GpuFault, Withheld
 from gpuqual.evidence import Measurement, Readings, Value, measured
+from gpuqual.probes.probe import Settings
+
+_AFTER_A_STALL_SECONDS = 3
 
 
 def present(values: Mapping[str, Value | None], /, **labels: object) -> Iterator[Measurement]:
@@ -13,6 +17,17 @@ def present(values: Mapping[str, Value | None], /, **labels: object) -> Iterator
     for metric, value in values.items():
         if value is not None:
             yield measured(metric, value, **labels)  # type: ignore[arg-type]
+
+
+def labelled(measurements: Iterable[Measurement], **labels: str) -> Iterator[Measurement]:
+    for measurement in measurements:
+        measurement.labels |= labels
+        yield measurement
+
+
+def patience(settings: Settings) -> float:
+    """How long a GPU may be silent. Shorter than the runner's deadline, which could not say which GPU it was."""
+    return min(watchdog.PATIENCE_SECONDS, float(settings.options.get("deadline", math.inf)) / 4)
 
 
 def answering(known: Readings) -> list[str]:
@@ -26,13 +41,15 @@ def _silent(known: Readings, gpu: str) -> bool:
 
 
 def sweep(
-    gpus: Iterable[str], read: Callable[[str], Iterable[Measurement]], phase: str | None = None
+    settings: Settings, gpus: Iterable[str], read: Callable[[str], Iterable[Measurement]], phase: str | None = None
 ) -> Iterator[Measurement]:
     """One at a time: a stalled call may hold a lock that all GPUs share, and only the order tells who took it."""
     stalled = False
     for gpu in gpus:
         try:
-            yield from watchdog.streamed(partial(read, gpu), watchdog.PATIENCE_SECONDS / (5 if stalled else 1))
+            yield from watchdog.streamed(
+                partial(read, gpu), min(patience(settings), _AFTER_A_STALL_SECONDS if stalled else math.inf)
+            )
             stalled = False
         except GpuFault as error:
             blocked = stalled and error.fault == "hang"

@@ -1,0 +1,98 @@
+"""Each NVLink's state, rate and errors, before and after the run, and the paths between the GPUs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from gpuqual.devices.nvml import Card, address_in
+from gpuqual.evidence import Measurement, Readings, measured
+from gpuqual.probes.probe import Context, Probe, Where
+from gpuqual.probes.sweep import answering, labelled, present, sweep
+
+# NVML's field ids.
+_LINK_COUNT, _COMMON_SPEED, _SPEED, _STATE = 91, 90, 164, 165
+_COUNTERS = {"replay": 161, "recovery": 162, "crc": 163}  # in the order of the older call's enumeration too
+_BLACKWELL_COUNTERS = {
+    "malformed": 206,
+    "overrun": 207,
+    "receive": 208,
+    "integrity": 211,
+    "recovery": 213,
+    "recovery_failed": 214,
+    "effective": 219,
+}
+_USUAL_MOST_LINKS = 18
+_CARRIES_TRAFFIC = (1, 2)  # active, or asleep until there is some
+_SWITCH = 2
+_PCIE_PATHS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
+
+
+def measure(phase: str, context: Context) -> Iterator[Measurement]:
+    known, taken = context.known, Readings()
+    gpus = [gpu for gpu in answering(known) if known.text("gpu.vendor", gpu=gpu) == "nvidia"]
+    addresses = {gpu: known.text("gpu.pci_address", gpu=gpu) or "" for gpu in gpus}
+
+    def links(gpu: str) -> Iterator[Measurement]:
+        return labelled(_links(Card.at(addresses[gpu]), phase), gpu=gpu, phase=phase)
+
+    for measurement in sweep(context.settings, gpus, links, phase):
+        taken.add(measurement)
+        yield measurement
+    if phase == "before":
+        well = {gpu: address for gpu, address in addresses.items() if not taken.find("gpu.fault", gpu=gpu)}
+        yield from sweep(context.settings, well, lambda gpu: _paths(gpu, well, taken), phase)
+
+
+def _links(card: Card, phase: str) -> Iterator[Measurement]:
+    links = range(card.field(_LINK_COUNT) or _USUAL_MOST_LINKS)
+    states = card.fields([(_STATE, link) for link in links])
+    if all(state is None for state in states):
+        states = [card.get("NvLinkState", link) for link in links]
+    active = []
+    for link, state in enumerate(states):
+        if state is not None:
+            yield measured("nvlink.active", state in _CARRIES_TRAFFIC, link=link)
+            active += [link] if state in _CARRIES_TRAFFIC else []
+    if phase == "before":
+        for link, speed in zip(active, card.fields([(_SPEED, link) for link in active]), strict=True):
+            speed = speed or card.field(_COMMON_SPEED)
+            yield from present(
+                {"nvlink.rate": speed / 1000 if speed else None, "nvlink.remote": _remote(card, link)}, link=link
+            )
+    yield from _errors(card, active)
+
+
+def _remote(card: Card, link: int) -> str | None:
+    if card.get("NvLinkRemoteDeviceType", link) == _SWITCH:
+        return "switch"
+    return address_in(card.get("NvLinkRemotePciInfo", link))
+
+
+def _errors(card: Card, links: list[int]) -> Iterator[Measurement]:
+    places = [(kind, link) for link in links for kind in _COUNTERS]
+    counts = card.fields([(_COUNTERS[kind], link) for kind, link in places])
+    if all(count is None for count in counts):
+        counts = [card.get("NvLinkErrorCounter", link, list(_COUNTERS).index(kind)) for kind, link in places]
+    if all(count is None for count in counts):
+        places = [(kind, link) for link in links for kind in _BLACKWELL_COUNTERS]
+        counts = card.fields([(_BLACKWELL_COUNTERS[kind], link) for kind, link in places])
+    for (kind, link), count in zip(places, counts, strict=True):
+        yield from present({"nvlink.errors": count}, link=link, kind=kind)
+
+
+def _paths(gpu: str, addresses: dict[str, str], taken: Readings) -> Iterator[Measurement]:
+    """In nvidia-smi's words: NV18 is eighteen NVLinks, and the others say how far up PCIe the path goes."""
+    ends = {each: Counter(str(end.value) for end in taken.find("nvlink.remote", gpu=each)) for each in addresses}
+    for peer, address in addresses.items():
+        if peer == gpu:
+            continue
+        if links := ends[gpu][address] + min(ends[gpu]["switch"], ends[peer]["switch"]):
+            path: str | None = f"NV{links}"
+        else:
+            path = _PCIE_PATHS.get(Card.at(addresses[gpu]).get("TopologyCommonAncestor", Card.at(address).handle))
+        yield from present({"topology.path": path}, gpu=gpu, peer=peer)
+
+
+_USERS = ("nccl", "training", "multinode")
+BEFORE = Probe("nvlinks_before", "nvlink", Where.HOST, partial(measure, "before"), lambda *_: 0.5, also_for=_USERS)
+AFTER = Probe("nvlinks_after", "nvlink", Where.HOST, partial(measure, "after"), lambda *_: 0.5, also_for=_USERS)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @functools.cache
 def open_device(handle: str) -> "Device":
-    """Open `cuda:GPU-UUID` or `opencl:PLATFORM:DEVICE`, for use in a `with` block.
+    """Open `cuda:GPU-UUID`, `cuda:MIG-UUID` or `opencl:PLATFORM:DEVICE`, for use in a `with` block.
 
     A context takes up to a second to make, so a process keeps it for its next probe.
     """

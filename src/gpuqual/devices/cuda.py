@@ -18,7 +18,7 @@ from gpuqual.errors import SetupError
 class CudaDevice(Device):
     def __init__(self, uuid: str) -> None:
         super().__init__()
-        self._device = cuda_listing.by_uuid().get(uuid)
+        self._device = cuda_listing.by_uuid().get(uuid.replace("MIG-", "GPU-"))
         if self._device is None:
             raise SetupError(f"CUDA does not list {uuid}: check CUDA_VISIBLE_DEVICES, and whether MIG is on")
         attributes = cuda_listing.attributes(self._device)

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 from gpuqual.devices import numa
 from gpuqual.devices.device import Array, Device, HostMemory, Work, groups_for
-from gpuqual.devices.sampler import Run, repeat, repeating
+from gpuqual.devices.sampler import Run, Timing, repeat, repeating
+from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.probe import Context
 from gpuqual.probes.words import Damage, Pattern, Words
 
@@ -19,7 +20,7 @@ _DATA = Pattern()
 
 
 class Copies:
-    """Call `wipe`, time `run`, then ask for the `damage`.
+    """Call `wipe`, time `run`, then ask for the `readings`.
 
     Data is made and checked on the device, since reading write-combined memory from the host is very slow.
     """
@@ -59,6 +60,19 @@ class Copies:
         source = self._outgoing if direction == "h2d" else self._source
         return repeating(timer or device.timed, partial(device.copy, destination, source, nbytes))
 
+    def readings(
+        self, direction: Direction, nbytes: int, timing: Timing, **labels: Any
+    ) -> tuple[Measurement, Measurement]:
+        """The wrong words, and the rate. `both` sums the two directions, and `d2d` counts the read and the write."""
+        damage = self.damage(direction, nbytes)
+        gigabytes = nbytes * (2 if direction in ("both", "d2d") else 1) / 1e9
+        kind = {"direction": direction, "memory": None if direction == "d2d" else self._memory, "bytes": nbytes}
+        mode = "bi" if direction == "both" else None
+        return (
+            measured("memory.errors", damage.words, note=damage.note, pattern=direction, **labels),
+            timing.rate("transfer.bandwidth", gigabytes, valid=not damage.words, mode=mode, **labels, **kind),
+        )
+
     def damage(self, direction: Direction, nbytes: int) -> Damage:
         damage = Damage() if direction == "d2h" else self._words.check(self._target, _DATA, nbytes)
         if direction in ("d2h", "both"):
@@ -66,11 +80,6 @@ class Copies:
             self._device.copy(self._target, self._incoming, nbytes)
             damage += self._words.check(self._target, _DATA, nbytes)
         return damage
-
-
-def gigabytes_moved(direction: Direction, nbytes: int) -> float:
-    """`both` is the sum of the two directions, and `d2d` counts the read and the write."""
-    return nbytes * (2 if direction in ("both", "d2d") else 1) / 1e9
 
 
 def at_once(*queues: tuple[Callable[[Work], Callable[[], float]], Work]) -> Run:

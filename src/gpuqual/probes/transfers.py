@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from gpuqual.devices import open_device
 from gpuqual.devices.sampler import Sampler, sample
 from gpuqual.evidence import Measurement, measured
-from gpuqual.probes.copies import Copies, Direction, beside_target, gigabytes_moved
+from gpuqual.probes.copies import Copies, Direction, beside_target
 from gpuqual.probes.probe import Context, Probe, Where
 from gpuqual.probes.sizes import beyond_cache_bytes, transfer_bytes
 from gpuqual.probes.watch import Watch
@@ -31,7 +31,7 @@ def _over_the_link(context: Context, copies: Copies, nbytes: int) -> Iterator[Me
     with context.runner.alone(), Watch(context) as watch:
         for direction in ("h2d", "d2h", "both"):
             yield from _take(context, copies, direction, nbytes, concurrency="alone")
-        yield from watch.measurements()
+    yield from watch.measurements()
     if len(context.targets) > 1:
         context.runner.together()
         for direction in ("h2d", "d2h"):
@@ -52,18 +52,7 @@ def _take(
     wait()
     timing = sampler(run)
     wait()
-    damage, gpu = copies.damage(direction, nbytes), context.target.gpu
-    yield measured("memory.errors", damage.words, note=damage.note, gpu=gpu, pattern=direction, concurrency=concurrency)
-    yield timing.rate(
-        "transfer.bandwidth",
-        gigabytes_moved(direction, nbytes),
-        valid=not damage.words,
-        gpu=gpu,
-        direction=direction,
-        memory=None if direction == "d2d" else "pinned",
-        bytes=nbytes,
-        concurrency=concurrency,
-    )
+    yield from copies.readings(direction, nbytes, timing, gpu=context.target.gpu, concurrency=concurrency)
 
 
 TRANSFERS = Probe(

@@ -1,0 +1,70 @@
+"""Stand-in machines: drivers, programs and a host tree, made from a small description. See docs/testing.md.
+
+node = install("hgx-a100", tmp_path, gpus=2, gpu={"1": {"trained_lanes": 8}})
+finished = node.gpuqual("run", "--json", "-o", tmp_path / "run")
+"""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.standin import build, figures, host_root, programs
+from tests.standin.machine import before_and_after_load
+from tests.standin.topology import Topology
+from tests.support.system import need
+
+_TAKE_HOST_ROOT = ("run", "query", "bandwidth", "apps", "doctor")
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A machine for child processes to run on. Its counters grow once, so use a new one for each run."""
+
+    root: Path
+    environment: dict[str, str]
+
+    def run(self, *command, **variables):
+        arguments = [str(argument) for argument in command]
+        return subprocess.run(arguments, env=self.environment | variables, capture_output=True, text=True, timeout=300)
+
+    def python(self, code, **variables):
+        return self.run(sys.executable, "-c", code, **variables)
+
+    def gpuqual(self, command, *arguments, **variables):
+        root = ("--host-root", self.root) if command in _TAKE_HOST_ROOT else ()
+        return self.run(sys.executable, "-m", "gpuqual", command, *root, *arguments, **variables)
+
+
+def install(base, folder, /, **differences):
+    """Set up the machine machines/BASE.toml in `folder`. The differences have the shape of a machine file."""
+    need("g++")
+    before, after = map(Topology, before_and_after_load({"base": base, **differences}))
+    state = Path(folder) / "standin"
+    found, later = host_root.files(before, loaded=False), host_root.files(after, loaded=True)
+    host_root.write(state / "root", found)
+    host_root.write(state / "changes", {name: content for name, content in later.items() if content != found.get(name)})
+    (state / "before").write_text(figures.lines(before))
+    (state / "after").write_text(figures.lines(after))
+    programs.install(state, after)
+    return StandIn(state / "root", _environment(state, before.machine))
+
+
+def _environment(state, machine):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "NVIDIA_"))}
+    libraries, cache = build.libraries(), build.CACHE / "home"
+    cache.mkdir(exist_ok=True)
+    return inherited | {
+        "PATH": f"{state / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": str(libraries if machine.driver.installed else state),
+        "LD_PRELOAD": str(libraries / "liblimits.so"),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(libraries), os.environ.get("PYTHONPATH")])),
+        "XDG_CACHE_HOME": str(cache),
+        "OPENBLAS_NUM_THREADS": "1",  # idle threads cost CPU time in every process
+        "STANDIN_STATE": str(state),
+        "STANDIN_BUILD": str(libraries),
+        "STANDIN_RESULTS": str(build.results()),
+        "STANDIN_MEMLOCK_BYTES": str(machine.host.memlock_bytes),
+        "STANDIN_SHM_BYTES": str(machine.host.shm_bytes),
+    }

@@ -1,0 +1,221 @@
+"""Works out what the drivers report and how fast each part is, as the "key value" lines that driver/ reads."""
+
+import functools
+import re
+import uuid
+
+import msgspec
+
+from tests.standin import build
+from tests.standin.machine import MACHINES
+from tests.standin.topology import Topology
+
+MEMORY_EFFICIENCY, COMPUTE_EFFICIENCY = 0.89, 0.98
+_CLOCK_EVENTS = {
+    "idle": 0x1,
+    "application_clocks": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sw_thermal": 0x20,
+    "hw_thermal": 0x40,
+    "hw_power_brake": 0x80,
+}
+_IDLE_CELSIUS, _HOTTEST_CELSIUS = 33, 87
+_COPIED = (  # as they stand in the machine file
+    "name vbios multiprocessors memory_bus_bits stuck_bit_at aliased_row_at miscalculates hangs crashes nvml_hangs"
+    " cuda_error"
+)
+_COPIED_IF_DATA_CENTRE = (
+    "ecc rows_corrected rows_uncorrected remap_pending remap_failed channel_repair_pending sram_threshold_exceeded"
+)
+
+
+def gpu_uuid(index):
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(index))}"
+
+
+def serial(index):
+    return f"13240230{index:05}"
+
+
+def fabric_ready(machine):
+    driver = machine.driver
+    return not machine.host.nvswitches or (driver.fabric_manager_running and not driver.fabric_manager_version)
+
+
+def lines(topology: Topology):
+    return "".join(f"{key} {value}\n" for key, value in _flat(_machine(topology)))
+
+
+def _flat(table, prefix=""):
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", int(value) if isinstance(value, bool) else value
+
+
+def _machine(topology):
+    machine, driver = topology.machine, topology.machine.driver
+    nvml_error, cuda_error = (9, 100) if not driver.loaded else (18, 803) if driver.library_version else (0, 0)
+    return {
+        "driver_version": driver.version,
+        "cuda_version": driver.cuda_version,
+        "nvml_start_error": nvml_error,
+        "cuda_start_error": cuda_error or (0 if fabric_ready(machine) else 802),
+        "pid_offset": 0 if machine.host.container_gpus is None else 700_000,
+        "gpus": len(topology.driven),
+        "gpu": {place: _gpu(topology, index) for place, index in enumerate(topology.driven)},
+    }
+
+
+def _gpu(topology, index):
+    function, gpu = topology.gpus[index], topology.machine.gpus[index]
+    vendor, device = gpu.pci_id.split(":")
+    facts = {key: getattr(gpu, key) for key in _COPIED.split()} | {
+        "uuid": gpu_uuid(index),
+        "bus_id": _bus_id(function),
+        "pci_id": int(device + vendor, 16),
+        "major": gpu.capability[0],
+        "minor": gpu.capability[1],
+        "cores": gpu.multiprocessors * gpu.flop_per_clock[0] // 2,
+        "memory_bytes": gpu.memory_mib << 20,
+        "reserved_bytes": 480 << 20,
+        "free_bytes": gpu.free_mib << 20,
+        "other_job_bytes": gpu.other_job_mib << 20,
+        "nvml_error": 15 if gpu.fell_off_bus else 0,
+        "context_error": 46 if gpu.exclusive and gpu.other_job_mib else 0,
+        "inforom_error": 14 if gpu.inforom_corrupt else 0 if gpu.data_centre else 3,
+        "attribute": _attributes(function),
+        "link": {link: _nvlink(topology, index, link) for link in range(gpu.nvlinks)},
+        "peer": {place: _peer(topology, index, other) for place, other in enumerate(topology.driven) if other != index},
+    }
+    return facts | rates(topology, index) | _sensors(function) | _records(topology, index)
+
+
+def _bus_id(function):
+    return f"0000{function.address.upper()}"
+
+
+def rates(topology, index):
+    """Bytes or operations a second."""
+    function, gpu = topology.gpus[index], topology.machine.gpus[index]
+    ours = 0.5 if gpu.other_job_mib else 1
+    clocks = gpu.multiprocessors * (gpu.sm_mhz or gpu.sm_mhz_max) * 1e6 * COMPUTE_EFFICIENCY * gpu.compute_share * ours
+    upload, download = gpu.c2c_gb_s or (function.gb_s, function.gb_s)
+    return {
+        "fp32_rate": clocks * gpu.flop_per_clock[0],
+        "fp64_rate": clocks * gpu.flop_per_clock[1],
+        "memory_rate": 2e6 * gpu.memory_mhz * gpu.memory_bus_bits / 8 * MEMORY_EFFICIENCY * gpu.memory_share * ours,
+        "upload_rate": upload * 1e9 * gpu.host_link_share,
+        "download_rate": download * 1e9 * gpu.host_link_share,
+        "far_socket_share": topology.machine.host.far_socket_share,
+        "near_cpu": dict.fromkeys(topology.cpus(function.socket), 1),
+    }
+
+
+def _sensors(function):
+    gpu = function.card
+    limit = gpu.watts_limit or gpu.watts_default
+    events = sum(_CLOCK_EVENTS[name] for name in gpu.clock_events)
+    loaded = {
+        "temperature": gpu.celsius,
+        "field.82": gpu.celsius + 4 if gpu.memory_bus_bits > 1024 else None,  # only HBM has a sensor
+        "milliwatts": limit * (1000 if "sw_power_cap" in gpu.clock_events else 850),
+        "clock": {0: gpu.sm_mhz or gpu.sm_mhz_max, 1: gpu.sm_mhz or gpu.sm_mhz_max, 2: gpu.memory_mhz},
+        "clock_events": events,
+        "pcie_generation": function.link[0],
+        "pcie_width": function.link[1],
+    }
+    idle = {
+        "temperature": _IDLE_CELSIUS,
+        "temperature_margin": _HOTTEST_CELSIUS - _IDLE_CELSIUS,
+        "field.82": _IDLE_CELSIUS + 4,
+        "milliwatts": 60_000,
+        "clock": {0: 210, 1: 210},
+        "clock_events": _CLOCK_EVENTS["idle"] | events & _CLOCK_EVENTS["application_clocks"],
+        "pcie_generation": 1,
+    }
+    fixed = {
+        "power_limit": limit * 1000,
+        "power_limit_default": gpu.watts_default * 1000,
+        "clock_max": {0: gpu.sm_mhz_max, 1: gpu.sm_mhz_max, 2: gpu.memory_mhz},
+        "pcie_generation_max": function.parent.able[0],  # NVML's maximum is already capped by the slot
+        "pcie_width_max": min(function.parent.able[1], gpu.lanes),
+    }
+    if gpu.capability >= (8, 9):  # degrees left, in place of absolute thresholds
+        fixed |= {"temperature_margin": _HOTTEST_CELSIUS - gpu.celsius, "field.193": -8, "field.194": -2}
+    else:
+        fixed |= {"threshold": {0: _HOTTEST_CELSIUS + 8, 1: _HOTTEST_CELSIUS + 2}}
+    return loaded | fixed | {"idle": None if gpu.other_job_mib else idle}
+
+
+def _records(topology, index):
+    machine, gpu = topology.machine, topology.machine.gpus[index]
+    fields = {94: gpu.pcie_replays, 95: gpu.pcie_rollovers, 230: gpu.recovery_action}
+    records = {"field": fields | {170: 10 if gpu.c2c_gb_s else None, 90: gpu.nvlink_mb_s if gpu.nvlinks else None}}
+    if not gpu.data_centre:
+        return records
+    records |= {key: getattr(gpu, key) for key in _COPIED_IF_DATA_CENTRE.split()} | {"serial": serial(index), "mig": 0}
+    if gpu.ecc:
+        records["ecc_errors"] = {
+            0: {0: gpu.ecc_corrected, 1: gpu.ecc_corrected + gpu.ecc_corrected_earlier},
+            1: {0: gpu.ecc_uncorrected, 1: gpu.ecc_uncorrected + gpu.ecc_uncorrected_earlier},
+        }
+    if gpu.capability >= (9, 0) and machine.host.nvswitches:
+        ready = fabric_ready(machine)
+        return records | {"fabric_state": 3 if ready else 2, "fabric_health": 2 if gpu.fabric_unhealthy else int(ready)}
+    return records | {"fabric_state": 0}
+
+
+def _nvlink(topology, index, link):
+    gpu = topology.machine.gpus[index]
+    errors = gpu.nvlink_errors.get(link, {})
+    if link not in topology.nvlinks_up(index):
+        return {"active": 0, "field": {165: 0}}
+    counters = {161: errors.get("replay", 0), 162: errors.get("recovery", 0), 163: errors.get("crc", 0)}
+    return {
+        "active": 1,
+        "remote_type": 2 if topology.nvswitches else 0,
+        "bus_id": _bus_id(topology.nvlink_remote(index, link)),
+        "field": counters | {164: gpu.nvlink_mb_s, 165: 1},
+    }
+
+
+def _peer(topology, index, other):
+    one, two, host = topology.gpus[index], topology.gpus[other], topology.machine.host
+    nvlink, pcie = topology.nvlink_gb_s(index, other), min(one.gb_s, two.gb_s)
+    same_switch = one.path[0] is two.path[0]
+    return {
+        "reachable": bool(nvlink) or host.peer_copies != "unsupported",
+        "rate": 1e9 * (nvlink or pcie * (1 if same_switch else 0.85)),
+        "rate_through_host": 1e9 * pcie * 0.6,
+        "corrupts": one.card.corrupts_peer_copies,
+        "hangs": not nvlink and host.peer_copies == "hang",
+        "level": 10 if same_switch else 40 if one.socket == two.socket else 50,
+    }
+
+
+def _attributes(function):
+    gpu = function.card
+    own = {
+        "multiprocessor_count": gpu.multiprocessors,
+        "clock_rate": gpu.sm_mhz_max * 1000,
+        "memory_clock_rate": gpu.memory_mhz * 1000,
+        "global_memory_bus_width": gpu.memory_bus_bits,
+        "l2_cache_size": gpu.l2_kib << 10,
+        "compute_capability_major": gpu.capability[0],
+        "compute_capability_minor": gpu.capability[1],
+        "single_to_double_precision_perf_ratio": gpu.flop_per_clock[0] // gpu.flop_per_clock[1],
+        "ecc_enabled": gpu.data_centre and gpu.ecc,
+        "compute_mode": 3 if gpu.exclusive else 0,
+        "pci_bus_id": int(function.address.split(":")[1], 16),
+    }
+    numbers, common = _attribute_tables()
+    return {numbers[name.upper()]: value for name, value in (common | own).items()}
+
+
+@functools.cache
+def _attribute_tables():
+    numbers = re.findall(r"CU_DEVICE_ATTRIBUTE_(\w+) *= *(\d+)", build.header("cuda.h").read_text())
+    return dict(numbers), msgspec.toml.decode((MACHINES.parent / "cuda_attributes.toml").read_bytes())

@@ -1,0 +1,186 @@
+"""What a machine file may say. A part is described as it behaves under load; its idle readings follow from that."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+MACHINES = Path(__file__).parent / "machines"
+
+
+class Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Card(Table, kw_only=True):
+    """Anything in a PCIe slot."""
+
+    pci_id: str  # vendor:device
+    generation: int  # what it can do
+    lanes: int = 16
+    slot_generation: int = 6  # what its slot can do
+    slot_lanes: int = 16
+    trained_generation: int = 6  # a link that came up below both
+    trained_lanes: int = 16
+    aer_errors: dict[Literal["correctable", "nonfatal", "fatal"], int] = {}
+    absent: bool = False  # not on the bus at all
+
+
+class Gpu(Card, kw_only=True):
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    flop_per_clock: tuple[int, int]  # of one SM, in fp32 and fp64
+    sm_mhz_max: int
+    memory_mhz: int
+    memory_bus_bits: int
+    memory_mib: int
+    watts_default: int
+    vbios: str
+    data_centre: bool = True  # has a serial number, ECC and row remapping
+    c2c_gb_s: tuple[int, int] | None = None  # to and from the GPU, where the host link is not PCIe
+    nvlinks: int = 0
+    nvlink_mb_s: int = 25000  # as signalled; 25 GB/s of it is data
+    # Far below the real sizes, so that the real kernels finish soon on one core.
+    free_mib: int = 64
+    l2_kib: int = 512
+
+    driver: str = "nvidia"  # the kernel module that holds it; empty for none
+    fell_off_bus: bool = False
+    sm_mhz: int | None = None
+    watts_limit: int | None = None
+    celsius: int = 62
+    clock_events: list[str] = []
+    compute_share: float = 1  # of its healthy speed, with no sign in any sensor
+    memory_share: float = 1
+    host_link_share: float = 1
+    nvlink_share: float = 1
+    other_job_mib: int = 0
+    exclusive: bool = False  # compute mode
+    ecc: bool = True
+    ecc_corrected: int = 0  # since the driver loaded
+    ecc_uncorrected: int = 0
+    ecc_corrected_earlier: int = 0
+    ecc_uncorrected_earlier: int = 0
+    rows_corrected: int = 0
+    rows_uncorrected: int = 0
+    remap_pending: bool = False
+    remap_failed: bool = False
+    channel_repair_pending: bool = False
+    sram_threshold_exceeded: bool = False
+    recovery_action: int = 0
+    inforom_corrupt: bool = False
+    pcie_replays: int = 0
+    pcie_rollovers: int = 0
+    nvlinks_down: list[int] = []
+    nvlink_errors: dict[int, dict[Literal["replay", "recovery", "crc"], int]] = {}
+    fabric_unhealthy: bool = False
+    stuck_bit_at: int = 0  # physical addresses
+    aliased_row_at: int = 0
+    miscalculates: bool = False
+    corrupts_peer_copies: bool = False  # those that it sends
+    hangs: bool = False
+    crashes: bool = False
+    nvml_hangs: bool = False
+    cuda_error: int = 0  # cuda.h's number
+
+
+class Nic(Card, kw_only=True):
+    gb_s: int
+    trained_gb_s: int | None = None
+    link_layer: Literal["InfiniBand", "Ethernet"] = "InfiniBand"
+    state: Literal["active", "init", "polling", "disabled"] = "active"
+    firmware: str = "28.43.2026"
+    counters: dict[str, int] = {}
+    share: float = 1  # of its healthy bandwidth
+
+
+class Switch(Table):
+    """A PCIe switch, which serves two GPUs and two NICs."""
+
+    generation: int
+    trained_lanes: int = 16  # of its uplink
+    acs: bool = False
+
+
+class Host(Table):
+    sockets: int = 2
+    far_socket_share: float = 0.9  # of the transfer rate, from the other socket's memory
+    arm: bool = False
+    virtual: bool = False
+    root: bool = True
+    container_gpus: list[int] | None = None  # set in a container
+    iommu: Literal["off", "identity", "DMA-FQ"] = "identity"
+    peer_copies: Literal["work", "unsupported", "hang"] = "work"  # over PCIe
+    nvswitches: int = 0
+    nvlink_bridges: bool = False  # each joins two neighbours
+    memlock_bytes: int = -1
+    shm_bytes: int = 512 << 30
+    kernel_log: list[str] = []
+
+
+class Driver(Table):
+    version: str = "580.126.09"
+    cuda_version: int = 13000
+    library_version: str | None = None  # if it differs from the module's
+    installed: bool = True
+    loaded: bool = True
+    open_modules: bool = True
+    peermem: bool = True
+    fabric_manager_version: str | None = None  # if it differs from the driver's; it then refuses to start
+    fabric_manager_running: bool = True
+
+
+class Dcgm(Table):
+    version: Literal[2, 3, 4] = 4
+    installed: bool = True
+    host_engine: bool = True
+    persistence_mode: bool = True
+
+
+class Machine(Table):
+    gpus: list[Gpu]
+    nics: list[Nic]
+    spare_nics: list[Nic]
+    switches: list[Switch]
+    host: Host = msgspec.field(default_factory=Host)
+    driver: Driver = msgspec.field(default_factory=Driver)
+    dcgm: Dcgm = msgspec.field(default_factory=Dcgm)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: merged(base[key], value) if isinstance(value, dict) and key in base else value
+        for key, value in changes.items()
+    }
+
+
+def _with_bases(description):
+    description = dict(description)
+    if "base" not in description:
+        return description
+    base = msgspec.toml.decode((MACHINES / f"{description.pop('base')}.toml").read_bytes())
+    return merged(_with_bases(base), description)
+
+
+def _machine(description):
+    """`gpus = 8`, `[every_gpu]` and `[gpu.3]` make one list, and likewise for the other parts."""
+    description = dict(description)
+    if "every_switch" in description:
+        description.setdefault("switches", (description["gpus"] + 1) // 2)
+    for one, many in ("gpu", "gpus"), ("nic", "nics"), ("spare_nic", "spare_nics"), ("switch", "switches"):
+        common, own = description.pop(f"every_{one}", {}), dict(description.pop(one, {}))
+        description[many] = [merged(common, own.pop(str(index), {})) for index in range(description.get(many, 0))]
+        if own:
+            raise ValueError(f"the machine has no {one} {', '.join(own)}")
+    return msgspec.convert(description, Machine, str_keys=True)
+
+
+def before_and_after_load(description):
+    """The machine as it is found, and as it is once a GPU has worked: with its `[after_load]` table applied."""
+    description = _with_bases(description)
+    changes = description.pop("after_load", {})
+    before, after = _machine(description), _machine(merged(description, changes))
+    if "kernel_log" in changes.get("host", {}):
+        after.host.kernel_log[:0] = before.host.kernel_log
+    return before, after

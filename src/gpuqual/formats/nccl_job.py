@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuqual.hostlist import fold
 
-_MOST_GPUS_IN_A_HOST = 16
+_USUAL_GPUS_IN_A_HOST = 8
 
 
 @dataclass
@@ -21,11 +21,14 @@ class Job:
         return {"op": self.op, "ranks": self.ranks, "algo": self.algo} | self.place()
 
     def place(self) -> dict[str, Any]:
-        nodes = self.nodes or (max(len(self.hosts), 2) if len(self.hosts) > 1 or self.used_network else None)
+        nodes = self.nodes
+        if not nodes:
+            fewest = max(len(self.hosts), 2 if self.used_network else 1)
+            if (self.ranks or 0) > _USUAL_GPUS_IN_A_HOST * fewest:  # an excerpt that does not show every node
+                return {"area": "multinode", "hosts": fold(self.hosts) or None}
+            nodes = fewest if fewest > 1 else None
         if nodes and nodes > 1:
             return {"nodes": nodes, "hosts": fold(self.hosts) or None}
-        if not nodes and (self.ranks or 0) > _MOST_GPUS_IN_A_HOST:
-            return {"area": "multinode"}  # an excerpt that does not say how many nodes
         return {"nodes": nodes, "host": min(self.hosts) if len(self.hosts) == 1 else None}
 
     def outcome_labels(self) -> dict[str, Any]:

@@ -20,39 +20,59 @@ class Scanner:
         self.runs: list[Run] = []
         self.line = 1
         self.speakers: dict[str, Reader] = {}  # the last tool to print, by source
+        self.place = ""  # the source of lines that have none: the host of the last prompt or heading
+        self._consumed = 0
         self._kinds = readers
         self._awake: set[type[Reader]] = set()
         self._readers: dict[type[Reader], dict[str, Reader]] = {kind: {} for kind in readers}
 
     def feed(self, text: str, sources: Sequence[str] | None = None) -> None:
         """Read whole lines. `sources` names the host or task that printed each."""
-        text = _BLANKS.sub(" ", text.replace("\t", " ").replace("\r", " "))
-        first_line, position = self.line, 0
+        text = _BLANKS.sub(" ", text.replace("\t", " ").replace("\xa0", " ").replace("\r", " "))
+        first_line, position, self._consumed = self.line, 0, 0
         for start, kind, handler, match in sorted(self._matches(text), key=itemgetter(0)):
+            if start < self._consumed:
+                continue
             self.line += text.count("\n", position, start)
             position = start
             self._match = match
-            handler(self.reader(kind, sources[self.line - first_line] if sources else ""), *match.groups())
+            source = (sources and sources[self.line - first_line]) or self.place
+            handler(self.reader(kind, source), *match.groups())
         self.line += text.count("\n", position)
 
     @property
     def torn(self) -> bool:
         """Whether the match in hand ends where the text does, and so may have lost its last digits."""
-        return self._match.end() == len(self._match.string) and not self._match[0][-1].isspace()
+        return self.ends_within(0)
+
+    def ends_within(self, length: int) -> bool:
+        """Whether the text stops in mid-line, no further than this after the match in hand."""
+        text = self._match.string
+        return self._match.end() + length >= len(text) and not text[-1].isspace()
 
     def before(self, length: int) -> str:
         """What precedes the match in hand on its line."""
         start = self._match.start()
         return self._match.string[max(0, start - length) : start].rpartition("\n")[2]
 
+    def consume(self) -> None:
+        """Hide the match in hand from other readers: it only quotes their tools."""
+        self._consumed = self._match.end()
+
+    def latest(self, source: str) -> Reader | None:
+        """The tool that printed last, from this source if any did."""
+        readers = [reader for readers in self._readers.values() for reader in readers.values() if reader.last_line]
+        own = [reader for reader in readers if reader.source == source or reader.whole_job]
+        return max(own or readers, key=lambda reader: (reader.unfinished, reader.last_line), default=None)
+
     def finish(self) -> list[Run]:
-        for readers in self._readers.values():
+        for readers in list(self._readers.values()):
             for reader in readers.values():
                 reader.close()
         return self.runs
 
     def reader(self, kind: type[R], source: str = "") -> R:
-        readers = self._readers[kind]
+        readers = self._readers.setdefault(kind, {})
         source = "" if kind.whole_job else source
         if source not in readers:
             readers[source] = kind(self, source)

@@ -1,0 +1,76 @@
+"""bandwidthTest, from the CUDA samples: quick, range and shmoo, as tables or CSV."""
+
+from gpuqual.formats.cuda_sample import CudaSample
+from gpuqual.formats.reader import INT, NUMBER, NUMBERS, on
+
+# Most versions that print MB/s divide by 2^20, but take a second to be 1,024 ms. The log names no version.
+_GIGABYTES = {"MB": 0.001024, "GB": 1}
+
+
+class BandwidthTest(CudaSample):
+    tool = "bandwidthTest"
+    area = "memory"
+    signs = ("[CUDA Bandwidth Test]", "Device Bandwidth, ", "Host Bandwidth, ", "bandwidthTest-")
+
+    def reset(self) -> None:
+        self.gpus: list[str] = []
+        self.listing = False
+        self.direction = self.memory = self.unit = ""
+        self.devices = 1
+        self.sizes: set[str] = set()
+
+    @on(r"\[CUDA Bandwidth Test\]")
+    def banner(self) -> None:
+        self.begin()
+
+    @on(r"Running on\.\.\.")
+    def listing_starts(self) -> None:
+        if self.sizes or not self.unfinished:
+            self.begin()
+        self.listing = True
+
+    @on(r"Device (\d{1,4}): ([^\"\n]{1,100}?)(?= ?$| Device \d| (?:Quick|Range|Shmoo) Mode)")
+    def device(self, index: str, name: str) -> None:
+        if self.listing and self.speaking and not self.scanner.torn:
+            self.gpus.append(index)
+            self.add("gpu.name", name, gpu=index)
+
+    @on(rf"(Host|Device) to (Host|Device) Bandwidth, ({INT}) Device\(s\)")
+    def title(self, source: str, target: str, devices: str) -> None:
+        self.direction, self.devices = f"{source[0]}2{target[0]}".lower(), int(devices)
+        self.memory = self.unit = ""
+        self.listing, self.unfinished = False, True
+        self.touch()
+
+    @on(r"(PINNED|PAGEABLE|Pinned|Paged) [Mm]emory")
+    def kind(self, memory: str) -> None:
+        self.memory = memory
+
+    @on(r"Transfer Size \(Bytes\) Bandwidth ?\(([MG]B)/s\)")
+    def header(self, unit: str) -> None:
+        self.unit = unit
+
+    @on(NUMBERS)
+    def results(self, numbers: str) -> None:
+        for size, rate in self.rows(numbers, 2 if self.unit and self.direction else 0):
+            if size.isdigit() and "." in rate:
+                self._record(size, rate, self.unit)
+
+    @on(
+        rf"bandwidthTest-([HD]2[HD])(?:-(Pinned|Paged))?, ?Bandwidth = ({NUMBER}) ([MG]B)/s, ?Time = {NUMBER} s, ?"
+        rf"Size = ({INT}) bytes, ?NumDevsUsed = ({INT})"
+    )
+    def csv_row(self, direction: str, memory: str | None, rate: str, unit: str, size: str, devices: str) -> None:
+        self.direction, self.memory, self.devices = direction.lower(), memory or "", int(devices)
+        self.listing = False
+        self._record(size, rate, unit)
+
+    def _record(self, size: str, rate: str, unit: str) -> None:
+        memory = None if self.direction == "d2d" else {"pi": "pinned", "pa": "pageable"}.get(self.memory[:2].lower())
+        # Several devices' rates are summed, and belong to no one of them. One that is not named is the default.
+        gpu = None if self.devices > 1 else next(iter(self.gpus), "0")
+        labels = {"gpu": gpu, "direction": self.direction, "memory": memory, "bytes": size}
+        labels["devices"] = None if gpu else str(self.devices)
+        self.add("transfer.bandwidth", round(float(rate) * _GIGABYTES[unit], 9), **labels)
+        self.sizes.add(size)
+        self.unfinished = self.direction != "d2d" or len(self.sizes) > 1  # a quick run ends with this row

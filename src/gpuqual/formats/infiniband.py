@@ -1,0 +1,113 @@
+"""ibstat, ibstatus and ibv_devinfo."""
+
+from gpuqual.formats.reader import NUMBER, REST, Reader, number, on
+
+_NAME = r"([\w.-]{1,64})"
+
+
+class _Ports(Reader):
+    area = "rdma"
+
+    def reset(self) -> None:
+        self.nic: str | None = None
+        self.port: str | None = None
+
+    def _enter(self, nic: str | None, port: str | None = None) -> None:
+        self.nic, self.port, self.unfinished = nic, port, True
+        self.touch()
+
+    def _record(self, metric: str, value: str | float | None) -> None:
+        if self.nic and self.port and self.speaking and not self.scanner.torn:
+            value = value.lower().replace("_", "") if isinstance(value, str) else value
+            self.add(metric, value, nic=self.nic, port=self.port)
+
+    @on(r"(?:Firmware version|fw_ver): ([\w.]{1,40})(?=\s)")
+    def firmware(self, version: str) -> None:
+        if self.nic and not self.port and self.speaking:
+            self.add("nic.firmware", version, nic=self.nic)
+
+    @on(r"[Ll]ink[ _]layer: (InfiniBand|IB\b|Ethernet|Unspecified|Unknown)")
+    def link_layer(self, layer: str) -> None:
+        if self.port and self.speaking:
+            self.add("nic.link_layer", "infiniband" if layer == "IB" else layer.lower(), nic=self.nic, port=self.port)
+            self.unfinished = False
+
+
+class Ibstat(_Ports):
+    tool = "ibstat"
+    signs = ("CA '", "CA: '", "ibpanic: ")
+
+    @on(rf"\bCA:? '{_NAME}'")
+    def device(self, nic: str) -> None:
+        self._enter(nic)
+
+    @on(r"Port (\d{1,3}):")
+    def port_starts(self, port: str) -> None:
+        if self.nic and self.speaking:
+            self._enter(self.nic, port)
+
+    @on(r"(Physical s|S)tate: ([A-Za-z]{1,30})")
+    def state(self, which: str, state: str) -> None:
+        self._record("nic.state" if which == "S" else "nic.physical_state", state)
+
+    @on(rf"Rate: ({NUMBER})")
+    def rate(self, rate: str) -> None:
+        self._record("nic.rate", number(rate))
+
+    @on(r"Port GUID: 0x[0-9a-f]{16}")
+    def guid(self) -> None:
+        self.unfinished = False  # old versions end a port here
+
+    @on(rf"(ibpanic: {REST})")
+    def aborted(self, said: str) -> None:
+        self.stop("error", said, cause="setup")  # as it does in a container that was not given every device
+
+
+class Ibstatus(_Ports):
+    tool = "ibstatus"
+    signs = ("Infiniband device '",)
+
+    @on(rf"Infiniband device '{_NAME}' port (\d{{1,3}}) status:")
+    def device(self, nic: str, port: str) -> None:
+        self._enter(nic, port)
+
+    @on(r"(phys )?state: \d: ([A-Za-z_]{1,30})")
+    def state(self, physical: str | None, state: str) -> None:
+        self._record("nic.physical_state" if physical else "nic.state", state)
+
+    @on(rf"rate: ({NUMBER}) Gb/sec")
+    def rate(self, rate: str) -> None:
+        self._record("nic.rate", number(rate))
+        self.unfinished = False
+
+
+class IbvDevinfo(_Ports):
+    tool = "ibv_devinfo"
+    signs = ("hca_id: ",)
+    lanes = 0
+
+    @on(rf"hca_id: {_NAME}")
+    def device(self, nic: str) -> None:
+        self._enter(nic)
+
+    @on(r"\bport: (\d{1,3})")
+    def port_starts(self, port: str) -> None:
+        if self.nic and self.speaking:
+            self._enter(self.nic, port)
+            self.lanes = 0
+
+    @on(r"(?:(phys_)state: |state: PORT_)([A-Z_]{1,30}) \(")
+    def state(self, physical: str | None, state: str) -> None:
+        self._record("nic.physical_state" if physical else "nic.state", state)
+
+    @on(r"active_mtu: (\d{1,5}) \(")
+    def mtu(self, size: str) -> None:
+        self._record("nic.mtu", int(size))
+
+    @on(r"active_width: (\d{1,2})X")
+    def width(self, lanes: str) -> None:
+        self.lanes = int(lanes)
+
+    @on(rf"active_speed: ({NUMBER}) Gbps")
+    def speed(self, lane_rate: str) -> None:
+        self._record("nic.rate", self.lanes * float(lane_rate) or None)

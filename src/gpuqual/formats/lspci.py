@@ -1,0 +1,73 @@
+"""`lspci -vv`."""
+
+import re
+
+from gpuqual.evidence import pci_address
+from gpuqual.formats.reader import Reader, on
+
+_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
+_DISPLAY = r"(?:VGA compatible controller|3D controller|Display controller|Processing accelerators): "
+# Integrated graphics, a BMC's display, on-board Ethernet and virtual functions are none of these.
+_KINDS = {
+    "bridge": re.compile(r"PCI bridge: "),
+    "nvswitch": re.compile(r"Bridge: NVIDIA"),
+    "gpu": re.compile(
+        rf"{_DISPLAY}(?:NVIDIA|.*(?:Instinct|Radeon (?:RX|P[Rr][Oo])|Data Center GPU|Ponte Vecchio|\[Arc [AB]\d))"
+        r"|(?:Display controller|Processing accelerators): Advanced Micro Devices"
+    ),
+    "nic": re.compile(
+        r"(?!.*Virtual Function)(?:Infiniband controller: |\w+ controller: .*(?:Mellanox|BCM57[56]|E810))"
+    ),
+}
+
+
+class Lspci(Reader):
+    tool = "lspci"
+    area = "health"
+    signs = ("LnkCap:", "LnkSta:", "ACSCtl:", " controller: ", " controller [0", "PCI bridge")
+
+    def reset(self) -> None:
+        self.pci: str | None = None
+        self.kind: str | None = None
+        self.parents: dict[str, str] = {}  # by the domain and bus below them
+
+    def _record(self, metric: str, value: str | int | None) -> None:
+        if self.pci and self.speaking:
+            self.add(metric, value, pci=self.pci)
+
+    @on(
+        r"(?<![\w:./-])((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]) ([A-Z3][\w /()-]{2,50}?)(?: \[[0-9a-f]{4}\])?"
+        r": (?=([A-Z0-9].{0,200}))"
+    )
+    def device(self, address: str, category: str, description: str) -> None:
+        pci = pci_address(address)
+        assert pci
+        description = re.split(r" (?:Subsystem|Control|Physical Slot|Flags): | \w\w:\w\w\.\d ", description)[0]
+        self.pci = pci
+        self.kind = next((kind for kind, sign in _KINDS.items() if sign.match(f"{category}: {description}")), None)
+        self.touch()
+        self._record("pcie.kind", self.kind)
+        self._record("pcie.parent", self.parents.get(pci.rpartition(":")[0]))
+        if "(rev ff)" in description:
+            self._record("pcie.responding", False)
+
+    @on(r"Bus: primary=[0-9a-f]{2}, secondary=([0-9a-f]{2}),")
+    def bus(self, below: str) -> None:
+        if self.pci:
+            self.parents[f"{self.pci.partition(':')[0]}:{below}"] = self.pci
+
+    @on(r"Lnk(Cap|Sta): (?:Port #\d{1,3}, )?Speed (?:([\d.]{1,4}) ?GT/s|unknown)(?: \(\w{1,12}\))?, Width x(\d{1,3})")
+    def link(self, which: str, speed: str | None, width: str) -> None:
+        if not self.scanner.torn or width == "16":
+            suffix = "_max" if which == "Cap" else ""
+            self._record(f"pcie.generation{suffix}", _GENERATIONS.get(speed or ""))
+            self._record(f"pcie.width{suffix}", int(width))
+
+    @on(r"ACSCtl: SrcValid([+-])")
+    def acs(self, state: str) -> None:
+        self._record("pcie.acs_enabled", state == "+")
+
+    @on(r"Kernel driver in use: ([\w-]{1,40})(?=\s)")
+    def driver(self, name: str) -> None:
+        if self.kind:
+            self._record("pcie.driver", name)

@@ -1,0 +1,171 @@
+"""nccl-tests and rccl-tests."""
+
+import re
+from typing import Any
+
+from gpuqual.evidence import pci_address
+from gpuqual.formats.nccl_debug import NcclDebug
+from gpuqual.formats.nccl_job import Job
+from gpuqual.formats.nccl_rows import Row, implied_ranks, possible_ops
+from gpuqual.formats.reader import HOST, INT, NUMBER, REST, Reader, number, on
+
+_OP = r"(all_reduce|all_gather|reduce_scatter|broadcast|reduce|alltoallv?|sendrecv|gather|scatter|hypercube)_perf"
+_CELLS = rf"((?: ?(?:-?{NUMBER}|N/A|-?nan|inf)\*?(?![\d.:-])){{0,17}})"
+_SIZES = re.compile(rf"(?<![\w.])({INT}) ({INT})$", re.ASCII)
+_METRICS = ("collective.time", "collective.algbw", "collective.busbw")
+_SETUP_FAULTS = re.compile(r"invalid (?:usage|argument|device)|out of memory|insufficient|no CUDA-capable")
+
+
+class NcclTests(Reader):
+    tool = "nccl-tests"
+    area = "nccl"
+    signs = ("# nThread", "algbw", "# Collective test", "# Avg bus bandwidth", ": Test NCCL failure")
+    whole_job = True
+    commanded: str | None = None  # the collective on the last command line
+
+    def reset(self) -> None:
+        self.job = Job()
+        self.hinted, self.commanded = self.commanded, None
+        self.settings: str | None = None
+        self.ranks: dict[int, tuple[str, str]] = {}  # each one's group and host
+        self.gpus: dict[str, dict[str, str]] = {}  # on each host, the index at each bus
+        self.columns: list[str] = []
+        self.table: list[Row] = []
+        self.pending: tuple[tuple[int, int, int, str, str | None], list[str]] | None = None
+        self.out_of_bounds: int | None = None
+        self.mean: tuple[float, int] | None = None
+
+    def _continue(self, restart: bool) -> None:
+        if restart or not self.unfinished:
+            self.begin()
+            self.hinted, self.commanded = self.commanded or self.hinted, None
+        self.touch()
+
+    @on(rf"_perf(?:_mpi)?\b(?=.{{0,400}}? -[a-zA-Z-]| ?$)")
+    def command(self) -> None:
+        named = re.search(rf"(?<![a-z_]){_OP}$", self.scanner.before(40) + "_perf")
+        if named and "Collective test" not in self.scanner.before(60):
+            self.commanded = named[1]
+
+    @on(r"# nccl-tests version \S{1,30} nccl-headers=\d{1,9} nccl-library=(\d{4,9})(?=\s)")
+    def version(self, library: str) -> None:
+        self._continue(restart=True)
+        major, rest = divmod(int(library), 10000 if len(library) > 4 else 1000)
+        self.add("nccl.version", f"{major}.{rest // 100}.{rest % 100}")
+
+    @on(rf"# Collective test starting: \S{{0,200}}?{_OP}")
+    def named(self, op: str) -> None:
+        self._continue(restart=bool(self.job.op or self.settings or self.columns))
+        self.job.op = op
+
+    @on(r"# nThread \d{1,4} nGpus (.{0,300}?(?:validation: \d|$))")
+    def banner(self, settings: str) -> None:
+        self._continue(restart=bool(self.settings or self.columns))
+        self.settings = settings
+
+    @on(
+        rf"# Rank ({INT}) (?:Group ({INT}) )?Pid {INT} on ({HOST}) device (\d{{1,4}}) \[([\w:.]{{1,20}})\] "
+        r"([\w ()/-]{1,80}?)(?= ?$| #| [NR]CCL| \S{1,100}:\d)"
+    )
+    def rank(self, rank: str, group: str | None, host: str, device: str, bus: str, name: str) -> None:
+        self._continue(restart=bool(self.table))
+        self.ranks[int(rank)] = (group or "0", host)
+        gpus = self.gpus.setdefault(host, {})
+        if bus not in gpus and not self.scanner.torn:
+            gpus[bus] = str(len(gpus)) if device in gpus.values() else device  # a task bound to one GPU calls it 0
+            self.add("gpu.name", name, host=host, gpu=gpus[bus])
+            self.add("gpu.pci_address", pci_address(bus), host=host, gpu=gpus[bus])
+
+    @on(r"size count type((?: (?:redop|root|time|cputime|algbw|busbw|error|#wrong|i_\w{2,4}%?)){8,18})")
+    def header(self, titles: str) -> None:
+        self._continue(restart=bool(self.table))
+        self.columns = titles.split()
+
+    @on(rf" (float|double|half|bfloat16|u?int(?:8|32|64)|fp?8\w{{0,6}})(?: ([a-z]{{3,6}})\b)?(?={_CELLS})")
+    def row(self, dtype: str, redop: str | None, cells: str) -> None:
+        if sizes := _SIZES.search(self.scanner.before(40)):
+            self._continue(restart=False)
+            self.pending = (self.scanner.line, int(sizes[1]), int(sizes[2]), dtype, redop), []
+            self._gather(cells)
+
+    @on(rf"^(?= ?\d){_CELLS}(?! [a-z]{{2,}}\d{{0,2}} )")
+    def rest_of_row(self, cells: str) -> None:
+        """A row is printed in three pieces, and NCCL's own lines fall between them."""
+        if self.pending and len(cells.split()) >= 4:
+            self._gather(cells)
+
+    def _gather(self, more: str) -> None:
+        assert self.pending
+        head, cells = self.pending
+        cells += more.split()
+        width = 8 if "i_min" in self.columns else 4
+        rooted = "root" in self.columns if self.columns else cells[:1] == ["-1"] or len(cells) == 9
+        if len(cells) >= 2 * width + rooted:
+            results = cells[rooted:]
+            root = int(number(cells[0]) or 0) if rooted else None
+            self.table.append(Row(*head, root, {"out": results[:4], "in": results[width : width + 4]}))
+            self.pending = None
+
+    @on(rf"# Out of bounds values : ({INT}) (?:OK|FAILED)")
+    def checked(self, wrong: str) -> None:
+        self._continue(restart=False)
+        self.out_of_bounds = int(wrong)
+
+    @on(rf"# Avg bus bandwidth : ({NUMBER})")
+    def average(self, mean: str) -> None:
+        self._continue(restart=False)
+        self.mean, self.unfinished = (float(mean), self.scanner.line), False
+
+    @on(rf"(Test (?:NCCL|CUDA|HIP|MPI) failure {REST})")
+    def failed(self, said: str) -> None:
+        self.stop("error", said, cause="setup" if _SETUP_FAULTS.search(said) else None)
+
+    @on(r"(Test timeout \(\d{1,9}s\))")
+    def timed_out(self, said: str) -> None:
+        self.stop("hang", said)
+
+    def outcome_labels(self) -> dict[str, Any]:
+        return self.job.outcome_labels()
+
+    def conclude(self) -> None:
+        debug = self.scanner.reader(NcclDebug)
+        self._identify(debug.learnt())
+        labels = self.job.labels()
+        for reading in self.run.measurements:
+            if "host" not in reading.labels and self.ranks:
+                reading.labels["host"] = self.ranks[min(self.ranks)][1]
+        counted = 0
+        for row in self.table:
+            for placement, cells in row.placements.items():
+                # Before 2.13 the last column is a rounding distance, and only the footer counts errors.
+                wrong = 0 if "error" in self.columns or "e-" in cells[3] else int(number(cells[3]) or 0)
+                counted += wrong
+                for metric, cell in zip(_METRICS, cells, strict=False):
+                    self.add(metric, number(cell), bytes=row.size, placement=placement, line=row.line, **labels)
+        verified = any(row.placements["out"][3] != "N/A" for row in self.table)
+        wrong = max(counted, self.out_of_bounds or 0)
+        if wrong or verified or (self.out_of_bounds is not None and not self.table):
+            self.add("collective.wrong", wrong, line=self.last_line, **labels)
+        if self.mean:
+            self.add("collective.busbw_mean", self.mean[0], line=self.mean[1], **labels)
+        self.add("collective.completed", bool(self.mean), line=self.last_line, **labels)
+        debug.job = self.job
+        debug.close()
+
+    def _identify(self, logged: Job) -> None:
+        """Join what the rank list, the table and NCCL's own lines say of the job."""
+        job = self.job
+        hosts = [host for group, host in self.ranks.values() if group == "0"]  # split runs report the first group
+        whole_list = bool(hosts) and len(self.ranks) == max(self.ranks) + 1
+        job.ranks = len(hosts) if whole_list else logged.ranks or max(self.ranks, default=-1) + 1 or None
+        if largest := max(self.table, key=lambda row: row.size, default=None):
+            ops = possible_ops(largest, job.ranks, "redop" in self.columns)
+            job.op = job.op or (ops[0] if len(ops) == 1 else None)
+            implied = implied_ranks(largest, job.op) or 0
+            if implied > (job.ranks or 0):
+                job.ranks, whole_list = implied, False
+        if self.hinted and (not job.op or self.hinted in ("hypercube", "alltoallv")):
+            job.op = self.hinted
+        job.hosts = set(hosts) if whole_list else {*hosts, *logged.hosts}
+        job.nodes = len(job.hosts) if whole_list else logged.nodes
+        job.algo, job.used_network = logged.algo, logged.used_network

@@ -1,0 +1,147 @@
+"""nvbandwidth, as text and as JSON."""
+
+import re
+from typing import Any
+
+from gpuqual.evidence import pci_address
+from gpuqual.formats.json_reader import JsonReader, Object
+from gpuqual.formats.matrix import Matrix
+from gpuqual.formats.nccl_job import Job
+from gpuqual.formats.reader import HOST, NUMBERS, PCI, REST, VERSION, Reader, number, on
+
+_DEVICE = rf"(\d{{1,4}}): ([^(\"\n]{{1,100}}?)(?: \(({PCI})\)|(?= ?$| Device \d| Running |: \())"
+_LISTED_DEVICE = re.compile(rf"(?:Process \d+ \(({HOST})\): device )?{_DEVICE}(?:: \(({HOST})\))?", re.ASCII)
+_FIRST_WITH_CLOSING_NOTE = (0, 6)
+
+
+class _Results:
+    """Turns a run's cells into measurements."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.job = Job()
+
+    def device(self, host: str | None, gpu: str, name: str, address: str | None, line: int) -> None:
+        self.job.hosts |= {host} if host else set()
+        self.reader.add("gpu.name", name, host=host, gpu=gpu, line=line)
+        self.reader.add("gpu.pci_address", pci_address(address or ""), host=host, gpu=gpu, line=line)
+
+    def cuda_version(self, code: object, line: int) -> None:
+        if isinstance(version := number(code), int):
+            self.reader.add("driver.cuda_version", f"{version // 1000}.{version % 1000 // 10}", line=line)
+
+    def cell(self, test: str, table: str, row: int, column: int, value: float, line: int) -> None:
+        both_ways = "bidirectional" in test
+        labels: dict[str, Any] = {"test": test, "line": line}
+        if "device_to_device" in test:
+            labels |= {"gpu": row, "peer": column, "p2p": "on"} | (self.job.place() if len(self.job.hosts) > 1 else {})
+            if "latency" in test:
+                self.reader.add("peer.latency", value / 1000, **labels)
+            else:
+                part = table if both_ways and table != "total" and test.endswith("_ce") else None
+                self.reader.add("peer.bandwidth", value, mode="bi" if both_ways else "uni", part=part, **labels)
+        elif test == "device_local_copy":  # it counts each byte once
+            self.reader.add("transfer.bandwidth", 2 * value, gpu=column, direction="d2d", **labels)
+        elif test.startswith(("host_to_", "device_to_host", "all_to_host")):
+            labels |= {"memory": "pinned", "mode": "bi" if both_ways else None}
+            labels |= {"concurrency": "together" if "all_" in test else None}
+            direction = "h2d" if test.startswith("host") else "d2h"
+            self.reader.add("transfer.bandwidth", value, gpu=column, direction=direction, **labels)
+
+
+class NvbandwidthText(Reader):
+    tool = "nvbandwidth"
+    area = "memory"
+    signs = ("nvbandwidth Version", "(column) ")
+
+    def reset(self) -> None:
+        self.results = _Results(self)
+        self.test = self.table = ""
+        self.matrix: Matrix | None = None
+        self.note_is_due = False
+
+    @on(r"nvbandwidth Version: v?(\d{1,3})\.(\d{1,3})")
+    def banner(self, major: str, minor: str) -> None:
+        self.begin()
+        self.note_is_due = (int(major), int(minor)) >= _FIRST_WITH_CLOSING_NOTE
+
+    @property
+    def _in_preamble(self) -> bool:
+        return self.speaking and self.unfinished and not self.test and not self.scanner.torn
+
+    @on(rf"(CUDA )?Driver (?:API )?Version: (\d{{4,6}}(?![.\d])|{VERSION})")
+    def driver(self, cuda: str | None, version: str) -> None:
+        if self._in_preamble and cuda:
+            self.results.cuda_version(version, self.scanner.line)
+        elif self._in_preamble:
+            self.add("driver.version", version)
+
+    @on(rf"(?:Process \d{{1,6}} \(({HOST})\): d|D)evice {_DEVICE}")
+    def device(self, host: str | None, gpu: str, name: str, address: str | None) -> None:
+        if self._in_preamble:
+            self.results.device(host, gpu, name, address, self.scanner.line)
+
+    @on(r"Running ((?:host|device|all|one|multinode)_\w{1,80})\.")
+    def test_starts(self, test: str) -> None:
+        self.test, self.matrix, self.unfinished = test, None, True
+        self.touch()
+
+    @on(r"\(column\) (?:(\w{1,9}) )?(?:bandwidth \(GB/s\)|\(ns\))")
+    @on(r"memcpy local GPU ()bandwidth \(GB/s\)")
+    def title(self, table: str | None) -> None:
+        self.matrix, self.table = Matrix(), (table or "one_way").lower()
+
+    @on(NUMBERS)
+    def cells(self, numbers: str) -> None:
+        if self.matrix and self.speaking:
+            for row, column, value in self.matrix.cells(numbers):
+                self.results.cell(self.test, self.table, row, column, value, self.scanner.line)
+
+    @on(r"SUM \w|Waived|Waiving ")
+    def test_ends(self) -> None:
+        if self.test and self.speaking:
+            self.matrix, self.unfinished = None, self.note_is_due
+            self.touch()
+
+    @on("NOTE: The reported results may not")
+    def note(self) -> None:
+        if self.test:  # early versions print it first
+            self.note_is_due = self.unfinished = False
+
+    @on(rf"(\[CUDA_ERROR_\w{{1,60}}\] {REST}|Invalid value when checking the pattern)")
+    def failed(self, said: str) -> None:
+        if self.speaking:
+            self.stop("error", said, cause=None if self.test else "setup")
+
+
+class NvbandwidthJson(JsonReader):
+    tool = "nvbandwidth"
+    area = "memory"
+    roots = ("nvbandwidth",)
+    signs = ('"nvbandwidth"',)
+
+    def conclude(self) -> None:
+        root, results = self.document.child("nvbandwidth"), _Results(self)
+        if not root.keys() & {"testcases", "CUDA Runtime Version", "git_version", "error"}:
+            self.unfinished = False  # some other file that has this word for a key
+        self.add("driver.version", root.text("Driver Version"), line=root.line)
+        results.cuda_version(root.text("CUDA Driver API Version"), root.line)
+        for listed in root.listed("GPU Device list"):
+            if device := _LISTED_DEVICE.match(str(listed)):
+                results.device(device[1] or device[5], device[2], device[3], device[4], root.line)
+        for holder in (root, *root.children("testcases")):
+            if holder.text("error") or holder.text("status") == "Error":
+                said = holder.text("error") or f"{holder.text('name')} ended in an error"
+                self.stop("error", said, cause="setup" if holder is root else None)
+            self._matrix(results, holder)
+
+    def _matrix(self, results: _Results, test: Object) -> None:
+        rows = [row for row in test.listed("bandwidth_matrix") if isinstance(row, list) and row]
+        # Copies both ways give three tables, which stand one under the other.
+        stacked = "Total" in (test.text("bandwidth_description") or "")
+        for position, cells in enumerate(rows):
+            table, row = divmod(position, len(rows[0]))
+            part = "one_way" if not stacked else "total" if position >= len(rows) - len(rows[0]) else f"read{table + 1}"
+            for column, cell in enumerate(cells):
+                if (value := number(cell)) is not None:
+                    results.cell(test.text("name") or "", part, row, column, value, test.line)

@@ -1,0 +1,52 @@
+"""p2pBandwidthLatencyTest, from the CUDA samples."""
+
+from gpuqual.evidence import pci_address
+from gpuqual.formats.matrix import Matrix
+from gpuqual.formats.reader import NUMBERS, Reader, on
+
+_HEX = r"([0-9a-f]{1,8})"
+
+
+class P2p(Reader):
+    tool = "p2pBandwidthLatencyTest"
+    area = "nvlink"
+    signs = ("[P2P (Peer-to-Peer) GPU", "P2P=Enabled", "P2P=Disabled", " Access Peer Device=")
+
+    def reset(self) -> None:
+        self.from_start = False
+        self.matrix: Matrix | None = None
+        self.metric = ""
+        self.labels: dict[str, str | None] = {}
+
+    @on(r"\[P2P \(Peer-to-Peer\) GPU Bandwidth Latency Test\]")
+    def banner(self) -> None:
+        self.begin()
+        self.from_start = True
+
+    @on(rf"Device: (\d{{1,4}}), ([^,\n]{{1,100}}), pciBusID: {_HEX}, pciDeviceID: {_HEX}, pciDomainID: ?{_HEX}(?=\s)")
+    def device(self, gpu: str, name: str, bus: str, device: str, domain: str) -> None:
+        self.add("gpu.name", name, gpu=gpu)
+        self.add("gpu.pci_address", pci_address(f"{domain}:{bus}:{device}"), gpu=gpu)
+
+    @on(r"Device=(\d{1,4}) CAN(NOT)? Access Peer Device=(\d{1,4})(?=\s)")
+    def access(self, gpu: str, cannot: str | None, peer: str) -> None:
+        self.add("peer.access", not cannot, gpu=gpu, peer=peer)
+
+    @on(r"(?:(Uni|Bi)directional )?P2P=(En|Dis)abled (Bandwidth|Latency) (?:\(P2P \w{5,6}\) )?Matrix")
+    def title(self, mode: str | None, state: str, kind: str) -> None:
+        if self.matrix:
+            self.stop("cut_short", "a table is incomplete")
+        self.matrix, self.metric = Matrix(), f"peer.{kind.lower()}"
+        self.labels = {"mode": mode and mode.lower(), "p2p": "on" if state == "En" else "off"}
+        self.unfinished = True
+        self.touch()
+
+    @on(NUMBERS)
+    def results(self, numbers: str) -> None:
+        if self.matrix and self.speaking:
+            for gpu, peer, value in self.matrix.cells(numbers):
+                if gpu != peer:  # the diagonal is a local copy
+                    self.add(self.metric, value, gpu=gpu, peer=peer, **self.labels)
+            if self.matrix.square:  # which leaves out the CPU's latencies, in a second table
+                self.matrix = None
+                self.unfinished = self.from_start and (self.metric, self.labels["p2p"]) != ("peer.latency", "on")

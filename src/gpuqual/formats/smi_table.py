@@ -1,0 +1,84 @@
+"""The table that `nvidia-smi` prints by default, and the errors that it prints instead."""
+
+from gpuqual.evidence import pci_address
+from gpuqual.formats.reader import PCI, REST, VERSION, Reader, number, on
+from gpuqual.formats.smi_fields import mebibytes
+
+_CELL = r"([^\s|]{1,12})"
+
+
+class SmiTable(Reader):
+    tool = "nvidia-smi"
+    area = "inventory"
+    signs = ("| NVIDIA-SMI ", "MiB / ", "NVIDIA-SMI has failed", "Failed to initialize NVML", "the device handle for")
+
+    def reset(self) -> None:
+        self.gpus: list[int] = []
+        self.closed = False  # a border has ended the last GPU's rows
+
+    @on(
+        rf"NVIDIA-SMI ({VERSION}) (?:(?:Driver|KMD) Version: ({VERSION}) )?(?:CUDA (?:UMD )?Version: ({VERSION}) ?)?(?=\||CUDA)"
+    )
+    def banner(self, own_version: str, driver: str | None, cuda: str | None) -> None:
+        self.begin()
+        self.add("driver.version", driver or own_version)
+        self.add("driver.cuda_version", cuda)
+
+    @on(
+        rf"\| ?(\d{{1,4}}) ([^|\n]{{1,80}}?) (?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\*? ?\| ?({PCI}|N/A) [^|\n]{{0,12}}\| ?{_CELL} ?\|"
+    )
+    def first_row(self, index: str, name: str, address: str, ecc: str) -> None:
+        if not self.unfinished or (self.gpus and int(index) <= self.gpus[-1]):
+            self.begin()
+        self.gpus.append(gpu := int(index))
+        self.closed = False
+        self.add("gpu.name", None if name == "ERR!" else name, gpu=gpu)
+        self.add("gpu.pci_address", pci_address(address), gpu=gpu)
+        errors = number(ecc)
+        self.add("gpu.ecc_enabled", True if errors is not None else {"On": True, "Off": False}.get(ecc), gpu=gpu)
+        self.add("ecc.errors", errors, gpu=gpu, kind="uncorrected", scope="volatile")
+
+    @on(
+        rf"\| ?{_CELL} {_CELL} (?:P\d\d?|N/A|ERR!) {_CELL} / {_CELL} ?\| ?(?:\S{{1,12}} / {_CELL}|[\w/! ]{{1,20}}?) ?\|"
+    )
+    def second_row(self, fan: str, temperature: str, draw: str, limit: str, memory: str | None) -> None:
+        if not self.gpus or self.closed:
+            return
+        gpu = self.gpus[-1]
+        self.add("gpu.temperature", number(temperature), gpu=gpu)
+        self.add("gpu.power_draw", number(draw), gpu=gpu)
+        self.add("gpu.power_limit", number(limit), gpu=gpu)
+        self.add("gpu.memory_bytes", mebibytes(memory or ""), gpu=gpu)
+        cells = {"fan": fan, "temperature": temperature, "power": draw}
+        if failed := [name for name, cell in cells.items() if cell == "ERR!"]:
+            self.add("gpu.fault", "unknown", gpu=gpu, note=f"ERR! in place of its {', '.join(failed)}")
+
+    @on(r"\| \| \| ?(En|Dis)abled\*? ?\|")
+    def third_row(self, state: str) -> None:
+        if self.gpus and not self.closed:
+            self.add("gpu.mig_enabled", state == "En", gpu=self.gpus[-1])
+
+    @on(r"\+-{10,60}\+-{10,60}\+-{10,60}\+")
+    def border(self) -> None:
+        self.closed = bool(self.gpus)
+
+    @on(r"\| (?:Processes|Compute processes|MIG devices):")
+    def after_gpus(self) -> None:
+        self.unfinished, self.closed = False, True
+
+    @on(rf"(Unable to determine the device handle for (?:GPU|gpu) ?(?:(\d{{1,4}}): )?({PCI}): ?{REST})")
+    def lost(self, said: str, index: str | None, address: str) -> None:
+        if index:
+            self.add("gpu.fault", "lost", gpu=index, note=said)
+        else:
+            self.add("pcie.kind", "gpu", pci=pci_address(address))
+            self.add("pcie.responding", False, pci=pci_address(address), note=said)
+
+    @on(r"(NVIDIA-SMI has failed because [^.\n]{1,100})|(Failed to initialize NVML: [\w/ ]{1,80})")
+    def no_driver(self, silent: str | None, refused: str) -> None:
+        cause = "missing" if silent or "Not Loaded" in refused else "mismatch" if "mismatch" in refused else "other"
+        self.add("driver.error", (silent or refused).strip(), cause=cause)
+
+    def conclude(self) -> None:
+        if self.closed and self.gpus and self.gpus == list(range(len(self.gpus))):
+            self.add("gpu.count", len(self.gpus), line=self.last_line)

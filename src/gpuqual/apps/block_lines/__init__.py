@@ -1,0 +1,26 @@
+"""n independent block tri-diagonal systems with 5 x 5 blocks."""
+
+import numpy as np
+
+from gpuqual.apps.lines import Lines
+from gpuqual.apps.workload import Size
+from gpuqual.devices.device import Array
+
+
+class BlockLines(Lines):
+    name = "block_lines"
+    test_size, full_size = Size(2**9, 10), Size(2**15, 600)
+    bytes_per_unit, flop_per_unit = 720, 700
+    unknowns, entries, factors = 5, 80, 30
+
+    @property
+    def rows(self) -> int:
+        return 64 if self.n <= self.test_size.n else 128
+
+    def complete(self, system: Array, solution: Array) -> None:
+        system[:, 25:50:6] += 16
+        blocks = system[:, :75].reshape(self.rows, 3, 5, 5, -1)
+        padded = np.pad(solution, ((1, 1), (0, 0), (0, 0)))
+        system[:, 75:] = sum(
+            np.einsum("ircs,ics->irs", blocks[:, band], padded[band : band + self.rows]) for band in range(3)
+        )

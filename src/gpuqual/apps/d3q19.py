@@ -1,0 +1,21 @@
+"""The D3Q19 lattice, in the order of d3q19.h."""
+
+import numpy as np
+
+from gpuqual.devices.device import Array
+
+_HALF = np.array([(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, -1, 0), (1, 0, 1), (1, 0, -1), (0, 1, 1), (0, 1, -1)])
+VELOCITIES = np.vstack([(0, 0, 0), _HALF, -_HALF])
+WEIGHTS = np.array([1 / 3, 1 / 18, 1 / 36])[np.abs(VELOCITIES).sum(axis=1)]
+OPPOSITE = [0, *range(10, 19), *range(1, 10)]
+
+
+def density(populations: Array) -> Array:
+    """The directions are the last axis but one."""
+    excess: Array = populations.sum(axis=-2, dtype=np.float64)
+    return 1 + excess
+
+
+def momentum(populations: Array, axis: int) -> Array:
+    total: Array = np.einsum("q,...qx->...x", VELOCITIES[:, axis].astype(populations.dtype), populations)
+    return total

@@ -1,0 +1,55 @@
+"""Lattice Boltzmann flow in a periodic cube of n cells a side: a shear wave drifts and decays."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuqual.apps import d3q19
+from gpuqual.apps.wave import Wave
+from gpuqual.apps.workload import Kernels, Residual, Size, Workload
+from gpuqual.devices.device import Array, Work
+
+VISCOSITY = 0.1  # (0.8 - 1/2) / 3, from the kernel's relaxation time
+DRIFT = np.array([0, 0, 0.02])
+SHEAR = np.array([0.01, -0.01, 0])
+
+
+class LatticeBox(Workload):
+    name = "lattice_box"
+    dtype = "fp32"
+    test_size, full_size = Size(40, 60), Size(256, 2000)
+    bytes_per_unit, flop_per_unit = 152, 250
+    headers = ("d3q19.h",)
+
+    def prepare(self) -> None:
+        self._wave = Wave(self.n, 1, 1, 1)
+        self._f = self.result((self.n, self.n, 19, self.n), self._equilibrium)
+        self._next = self.variable(self._f.shape)
+
+    def schedule(self, kernels: Kernels) -> list[list[Work]]:
+        return kernels.in_turns("stream_and_collide", self.units, self._f, self._next)
+
+    def residuals(self, kernels: Kernels) -> Iterator[Residual]:
+        k = self._wave.k
+        change = np.exp(-(VISCOSITY * k @ k + 1j * k @ DRIFT) * self.steps)
+
+        def shear(rows: slice) -> Array:
+            return np.multiply.outer(SHEAR, self._wave.values(rows, -1j * change))
+
+        def without_drift(f: Array) -> Array:
+            density = d3q19.density(f)
+            return np.stack([d3q19.momentum(f, axis) / density - DRIFT[axis] for axis in range(3)])
+
+        # The lattice itself errs, by less as the wave gets longer.
+        yield Residual("solution", self._f.error(shear, without_drift), 1e-3 if self.n >= 256 else 1e-2)
+        yield Residual("mass", abs(self._f.total()) / self.units, 2e-4)
+
+    def _equilibrium(self, rows: slice) -> Array:
+        """At density 1 each population is a quadratic in the wave's height."""
+        drift, shear = d3q19.VELOCITIES @ DRIFT, d3q19.VELOCITIES @ SHEAR
+        powers = (3 * drift + 4.5 * drift**2 - 1.5 * DRIFT @ DRIFT, 3 * shear + 9 * drift * shear)
+        square = 4.5 * shear**2 - 1.5 * SHEAR @ SHEAR
+        level, slope, curve = ((d3q19.WEIGHTS * term).astype(self.real)[:, None] for term in (*powers, square))
+        height = self._wave.values(rows, -1j).astype(self.real)[:, :, None, :]
+        populations: Array = level + height * (slope + height * curve)
+        return populations

@@ -1,0 +1,70 @@
+"""What the two batched solvers share. Each step solves every system afresh, and adds the solution to a total."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from gpuqual.apps.workload import Kernels, Residual, Workload
+from gpuqual.devices.device import Array, Work
+
+
+class Lines(Workload):
+    """n counts the systems. Their arrays are [bundle][row][entry][system], as lines.h explains."""
+
+    dtype = "fp64"
+    headers = ("lines.h",)
+    long_threads = True
+    unknowns: ClassVar[int]  # these three are for one row
+    entries: ClassVar[int]
+    factors: ClassVar[int]
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @abstractmethod
+    def complete(self, system: Array, solution: Array) -> None:
+        """Make a bundle of random entries diagonally dominant, and set its right sides by multiplication."""
+
+    @property
+    def units(self) -> int:
+        return self.n * self.rows
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"ROWS": self.rows}
+
+    def prepare(self) -> None:
+        self._bundle = self.width if self.is_cpu else 32
+        self._systems = self.constant(self._shape(self.entries), self._draw_systems)
+        self._scratch = self.variable((1,) if self.is_cpu else self._shape(self.factors))
+        self._total = self.result(self._shape(self.unknowns))
+
+    def schedule(self, kernels: Kernels) -> list[list[Work]]:
+        return [[kernels.cells("solve", self.n, self._systems, self._scratch, self._total)]]
+
+    def residuals(self, kernels: Kernels) -> Iterator[Residual]:
+        yield Residual("solution", self._total.error(lambda bundles: self.steps * self._solutions(bundles)), 1e-11)
+
+    def _shape(self, entries: int) -> tuple[int, ...]:
+        return (self.n // self._bundle, self.rows, entries, self._bundle)
+
+    def _draw(self, bundles: slice, entries: int) -> Array:
+        """Values in [-1, 1). Each bundle has its own seed, so any slab can be drawn again."""
+        values = np.empty((bundles.stop - bundles.start, *self._shape(entries)[1:]))
+        for index, bundle in enumerate(values, bundles.start):
+            np.random.default_rng([entries, index]).random(out=bundle)
+        values *= 2
+        values -= 1
+        return values
+
+    def _solutions(self, bundles: slice) -> Array:
+        return self._draw(bundles, self.unknowns)
+
+    def _draw_systems(self, bundles: slice) -> Array:
+        systems = self._draw(bundles, self.entries)
+        for system, solution in zip(systems, self._solutions(bundles), strict=True):
+            self.complete(system, solution)
+        return systems

@@ -1,0 +1,46 @@
+"""Rotating shallow water on a periodic, staggered grid of n^2 cells."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from gpuqual.apps.wave import Wave
+from gpuqual.apps.workload import Kernels, Residual, Size, Workload
+from gpuqual.devices.device import Array, Work
+
+WAVE = 0.5
+CORIOLIS = 0.01
+
+
+class ShallowSea(Workload):
+    name = "shallow_sea"
+    dtype = "fp64"
+    test_size, full_size = Size(512, 150), Size(8192, 1000)
+    bytes_per_unit, flop_per_unit = 48, 22
+    gpu_depths, cpu_depths = (16, 8, 32), (2, 1, 4)
+
+    @property
+    def units(self) -> int:
+        return self.n**2
+
+    def prepare(self) -> None:
+        self._wave = Wave(self.n, self.n // 16 + 1, self.n // 8 + 1)
+        self._state = self.result((self.n, 3, self.n), partial(self._fields, (1, 0, 0)))
+        self._next = self.variable(self._state.shape)
+
+    def schedule(self, kernels: Kernels) -> list[list[Work]]:
+        return kernels.in_turns("advance", self.units, self._state, self._next)
+
+    def residuals(self, kernels: Kernels) -> Iterator[Residual]:
+        """For one wave a shift by a cell is a factor, so the scheme runs on three complex numbers."""
+        east, north = np.exp(1j * self._wave.k)
+        h, u, v = 1 + 0j, 0j, 0j
+        for _ in range(self.steps):
+            h -= WAVE * (u * (1 - 1 / east) + v * (1 - 1 / north))
+            u += -WAVE * h * (east - 1) + CORIOLIS * v * (1 + east) * (1 + 1 / north) / 4
+            v += -WAVE * h * (north - 1) - CORIOLIS * u * (1 + 1 / east) * (1 + north) / 4
+        yield Residual("solution", self._state.error(partial(self._fields, (h, u, v))), 1e-10)
+
+    def _fields(self, amplitudes: tuple[complex, ...], rows: slice) -> Array:
+        return np.stack([self._wave.values(rows, amplitude) for amplitude in amplitudes], axis=1)

@@ -1,0 +1,92 @@
+"""Running one workload: tuning, timed runs, and their verification."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from gpuqual.apps.workload import Kernels, Residual, Tuning, Workload
+from gpuqual.devices.device import Work
+
+RUNS = 3
+_LEG_SECONDS = 5  # a longer run stops this often to show that it is alive; the stops are not timed
+_CLEAR_GAIN = 1.02  # less than this is noise, and the earlier tuning stays
+
+Schedule = Sequence[Sequence[Work]]
+Progress = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tuning: Tuning
+    seconds: list[float]
+    residuals: list[Residual]
+
+    @property
+    def verified(self) -> bool:
+        return all(residual.passed for residual in self.residuals)
+
+    @property
+    def median_seconds(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def measure(workload: Workload, tuning: Tuning, progress: Progress) -> Outcome:
+    """Time a prepared workload. The mathematics checks the last run, and the others must match it bit for bit."""
+    kernels = Kernels(workload, tuning)
+    schedule = workload.schedule(kernels)
+    leg_steps = max(int(_LEG_SECONDS / max(trial(workload, schedule), 1e-9)), 1)
+    legs = list(pairwise([*range(0, workload.steps, leg_steps), workload.steps]))
+    seconds, checksums = [], []
+    for _ in range(RUNS):
+        workload.reset()
+        seconds.append(0.0)
+        for first, last in legs:
+            progress()
+            seconds[-1] += timed(workload, schedule, range(first, last))
+        checksums.append(tuple(field.checksum() for field in workload.results))
+    progress()
+    with np.errstate(all="ignore"):  # a wrong answer may hold anything
+        residuals = list(workload.residuals(kernels))
+    return Outcome(tuning, seconds, [*residuals, Residual("repeatability", len(set(checksums)) - 1, 0)])
+
+
+def tune(workload: Workload, progress: Progress) -> Tuning:
+    """Find the best group size at base's depth, and then the best depth."""
+
+    def step_seconds(tuning: Tuning) -> float:
+        progress()
+        schedule = workload.schedule(Kernels(workload, tuning))
+        return min(trial(workload, schedule) for _ in range(2))
+
+    best = workload.base()
+    best_seconds = step_seconds(best)
+    group_sizes, depths = workload.tunings()
+    for change in [{"group_size": size} for size in group_sizes[1:]] + [{"depth": depth} for depth in depths[1:]]:
+        tuning = replace(best, **change)
+        if (seconds := step_seconds(tuning)) * _CLEAR_GAIN < best_seconds:
+            best, best_seconds = tuning, seconds
+    return best
+
+
+def trial(workload: Workload, schedule: Schedule) -> float:
+    """Warm up, and give the seconds that a step takes. A driver may finish compiling only at the first launch."""
+    workload.reset()
+    timed(workload, schedule, range(1))
+    steps = range(max(workload.steps // 50, 1))
+    workload.reset()
+    return timed(workload, schedule, steps) / len(steps)
+
+
+def timed(workload: Workload, schedule: Schedule, steps: range) -> float:
+    workload.device.synchronize()
+    return workload.device.timed(partial(_queue, schedule, steps))
+
+
+def _queue(schedule: Schedule, steps: range) -> None:
+    for step in steps:
+        for launch in schedule[step % len(schedule)]:
+            launch()

@@ -1,0 +1,83 @@
+// What every workload's kernels share. The host defines REAL, N, and these:
+//
+//   WIDTH   the neighbouring values in a `vec`: one on a GPU, and about a cache line on a CPU
+//   GROUP   the threads in a full group
+//   DEPTH   the pieces of work that one thread takes on
+//
+// A CPU's compiler seldom turns neighbouring threads into vector code, so the vectors are spelled out here.
+
+typedef REAL real;
+
+#if WIDTH == 1
+typedef real vec;
+typedef real unaligned_vec;
+typedef u32 uvec;
+#define LANE(v, lane) (v)
+#define CONVERT(type, v) ((type)(v))
+#else
+#pragma clang diagnostic ignored "-Wpsabi"  // how a wide vector is passed does not matter: every call is inlined
+typedef real vec __attribute__((ext_vector_type(WIDTH)));
+typedef vec unaligned_vec __attribute__((aligned(sizeof(real))));
+typedef u32 uvec __attribute__((ext_vector_type(WIDTH)));
+#define LANE(v, lane) (v)[lane]
+#define CONVERT(type, v) __builtin_convertvector(v, type)
+#endif
+
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define SOURCE(type) GLOBAL const type* RESTRICT
+#define TARGET(type) GLOBAL type* RESTRICT
+#define COLUMNS (N / WIDTH)
+
+#if IS_CPU
+#define PUT(pointer, value) STREAM_STORE(pointer, value)  // spares reading the cache line first
+#define PREFETCH(pointer) __builtin_prefetch(pointer)
+#else
+#define PUT(pointer, value) (*(pointer) = (value))
+#define PREFETCH(pointer)
+#endif
+
+#if GROUP == 1
+#define MEET()
+#else
+#define MEET() BARRIER()
+#endif
+
+DEVICE int wrap(int i, int n) { return i < 0 ? i + n : i >= n ? i - n : i; }
+
+// The vec that begins `shift` values after *at.
+DEVICE vec beside(GLOBAL const vec* at, int shift) {
+    return *(GLOBAL const unaligned_vec*)((GLOBAL const real*)at + shift);
+}
+
+// The same for row[x] in a periodic row of N values. `shift` is a constant, and WIDTH at most on a CPU.
+DEVICE vec around(GLOBAL const vec* row, int x, int shift) {
+    if (shift == 0) return row[x];
+#if WIDTH == 1
+    return row[wrap(x + shift, N)];
+#else
+    vec left = row[shift > 0 ? x : wrap(x - 1, COLUMNS)], right = row[shift > 0 ? wrap(x + 1, COLUMNS) : x], joined;
+    int start = shift > 0 ? shift : shift + WIDTH;
+    EACH(lane, WIDTH) joined[lane] = start + lane < WIDTH ? left[start + lane] : right[start + lane - WIDTH];
+    return joined;
+#endif
+}
+
+// The largest power of two that divides n, up to `most`.
+#define POWER_IN(n, most) (((n) | (most)) & -((n) | (most)))
+#define TILE_X (IS_CPU ? COLUMNS : POWER_IN(COLUMNS, 32))
+#define TILE_Y POWER_IN(N, IS_CPU ? 32 : GROUP / 32)
+
+typedef struct {
+    int x, y, z;
+} Place;
+
+// Where a thread begins its walk of DEPTH cells along z in a cube. Threads go tile by tile, so that the rows above and
+// below are in the cache.
+DEVICE Place place_in_cube(u32 thread) {
+    const u32 tiles = COLUMNS / TILE_X, layers = N / DEPTH, tile = thread / (TILE_X * TILE_Y);
+    Place place;
+    place.x = tile % tiles * TILE_X + thread % TILE_X;
+    place.y = tile / tiles / layers * TILE_Y + thread / TILE_X % TILE_Y;
+    place.z = tile / tiles % layers * DEPTH;
+    return place;
+}

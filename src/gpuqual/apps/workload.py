@@ -1,0 +1,175 @@
+"""What a workload is: a problem, the kernels that solve it, and the mathematics that checks them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuqual.apps.field import Field, Values
+from gpuqual.devices.device import Argument, Array, Device, Work
+from gpuqual.errors import Skip
+
+GROUP_SIZES = (128, 64, 256)  # the first is base's
+
+
+@dataclass(frozen=True)
+class Size:
+    n: int  # each workload says what it counts
+    steps: int  # even, so that arrays which take turns end where they began
+
+
+@dataclass(frozen=True)
+class Tuning:
+    group_size: int
+    depth: int  # the pieces of work that one thread takes on
+
+    def __str__(self) -> str:
+        return f"group {self.group_size}, depth {self.depth}"
+
+
+@dataclass(frozen=True)
+class Residual:
+    """How far an answer is from the mathematics."""
+
+    what: str
+    value: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.value <= self.tolerance)  # NaN does not
+
+
+class Workload(ABC):
+    """Making one touches no memory. `prepare` allocates, inside a `with device:` block."""
+
+    name: ClassVar[str]  # its folder, which holds NAME.kernel
+    dtype: ClassVar[Literal["fp32", "fp64"]]
+    test_size: ClassVar[Size]
+    full_size: ClassVar[Size]
+    # For one unit and one step: the least traffic, and a nominal count. They set the reference times: never edit them.
+    bytes_per_unit: ClassVar[float]
+    flop_per_unit: float
+
+    headers: ClassVar[tuple[str, ...]] = ()
+    gpu_depths: ClassVar[tuple[int, ...]] = (1,)  # base takes the first, and peak tries the others
+    cpu_depths: ClassVar[tuple[int, ...]] = (1,)
+    cpu_vector_bytes: ClassVar[int] = 64  # a cache line
+    long_threads: ClassVar[bool] = False  # a CPU then runs them in groups of one
+
+    def __init__(self, device: Device, size: Size) -> None:
+        self.device, self.n, self.steps = device, size.n, size.steps
+        self.is_cpu = device.facts.is_cpu
+        self.real = np.dtype(np.float32 if self.dtype == "fp32" else np.float64)
+        self.width = math.gcd(self.cpu_vector_bytes // self.real.itemsize, self.edge) if self.is_cpu else 1
+        self.results: list[Field] = []  # what must be the same, bit for bit, after every run
+        self._starts: list[tuple[Field, Field | None]] = []
+
+    @property
+    def edge(self) -> int:
+        """N in the kernels. The vector width and the depth divide it."""
+        return self.n
+
+    @property
+    def units(self) -> int:
+        """The cells, pairs or rows of one step."""
+        return self.n**3
+
+    @property
+    def constants(self) -> dict[str, int]:
+        """What the kernels need besides the names that vectors.h lists."""
+        return {}
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Put the problem on the device."""
+
+    @abstractmethod
+    def schedule(self, kernels: "Kernels") -> Sequence[Sequence[Work]]:
+        """The launches of each step. The list repeats if there are more steps."""
+
+    @abstractmethod
+    def residuals(self, kernels: "Kernels") -> Iterable[Residual]:
+        """Check a finished run."""
+
+    def reset(self) -> None:
+        for field, start in self._starts:
+            if start:
+                self.device.copy(field.buffer, start.buffer, start.buffer.nbytes)
+            else:
+                self.device.fill(field.buffer, 0)
+
+    def constant(self, shape: tuple[int, ...], values: Values, dtype: DTypeLike | None = None) -> Field:
+        field = Field(self.device, shape, self.real if dtype is None else dtype)
+        field.write(values)
+        return field
+
+    def table(self, array: Array) -> Field:
+        return self.constant(array.shape, lambda rows: array[rows])
+
+    def variable(self, shape: tuple[int, ...], start: Values | None = None) -> Field:
+        """An array that every run begins at `start`, or at zero."""
+        field = Field(self.device, shape, self.real)
+        self._starts.append((field, self.constant(shape, start) if start else None))
+        return field
+
+    def result(self, shape: tuple[int, ...], start: Values | None = None) -> Field:
+        self.results.append(self.variable(shape, start))
+        return self.results[-1]
+
+    def tunings(self) -> tuple[list[int], list[int]]:
+        """The group sizes and the depths to try, base's first."""
+        fitting = [size for size in GROUP_SIZES if size <= self.device.facts.max_group_size]
+        if not fitting:
+            raise Skip(f"the device cannot run groups of {min(GROUP_SIZES)} threads")
+        depths = (math.gcd(depth, self.edge) for depth in (self.cpu_depths if self.is_cpu else self.gpu_depths))
+        return [1] if self.is_cpu and self.long_threads else fitting, list(dict.fromkeys(depths))
+
+    def base(self) -> Tuning:
+        group_sizes, depths = self.tunings()
+        return Tuning(group_sizes[0], depths[0])
+
+    def source(self) -> str:
+        paths = ("vectors.h", *self.headers, f"{self.name}/{self.name}.kernel")
+        return "".join((Path(__file__).parent / path).read_text(encoding="utf-8") for path in paths)
+
+    def defines(self, tuning: Tuning) -> dict[str, int | str]:
+        real = "float" if self.dtype == "fp32" else "double"
+        shape = {"N": self.edge, "WIDTH": self.width, "GROUP": tuning.group_size, "DEPTH": tuning.depth}
+        return {"REAL": real, **shape, **self.constants}
+
+
+class Kernels:
+    """A workload's kernels, compiled for one tuning."""
+
+    def __init__(self, workload: Workload, tuning: Tuning) -> None:
+        self.tuning, self._workload = tuning, workload
+        self._program = workload.device.compile(workload.source(), **workload.defines(tuning))
+
+    def threads(self, name: str, count: int, *arguments: Field | int | float) -> Work:
+        """A launch of exactly `count` threads, so that no kernel needs to test its index."""
+        group_size = math.gcd(count, self.tuning.group_size)
+        return self._program(name).bind(count // group_size, group_size, *map(self._passed, arguments))
+
+    def groups(self, name: str, count: int, *arguments: Field | int | float) -> Work:
+        """A launch of `count` full groups, whose threads work together."""
+        return self.threads(name, count * self.tuning.group_size, *arguments)
+
+    def cells(self, name: str, count: int, *arguments: Field | int | float) -> Work:
+        """A launch in which each thread has DEPTH vectors of the `count` cells."""
+        return self.threads(name, count // (self._workload.width * self.tuning.depth), *arguments)
+
+    def in_turns(self, name: str, count: int, first: Field, second: Field, *others: Field) -> list[list[Work]]:
+        """Two steps over cells: from `first` into `second`, and back."""
+        return [[self.cells(name, count, *pair, *others)] for pair in ((first, second), (second, first))]
+
+    def _passed(self, argument: Field | int | float) -> Argument:
+        if isinstance(argument, Field):
+            return argument.buffer
+        scalar: np.generic = np.int32(argument) if isinstance(argument, int) else self._workload.real.type(argument)
+        return scalar

@@ -1,0 +1,155 @@
+"""What held the clocks down. The power cap under load, and idling, are normal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpuqual.evidence import Measurement
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.results import Finding, Severity
+from gpuqual.judge.rule import Check
+from gpuqual.judge.rules.health.counters import highest, raised
+from gpuqual.judge.rules.inventory.blame import each_or_all
+
+_SUSTAINED = "for half of a load, or for 10 s and a twentieth of it"
+_COOL_ONE = "Check this GPU's heat sink and airflow."
+_COOL_ALL = "Check the fans, the coolant and the room's temperature: the GPUs themselves are not at fault."
+_CHECK_POWER = "Check the power supplies and the BMC's firmware with the server's maker. Do not return the GPU."
+
+THERMAL = Check(
+    "clock.thermal",
+    "health",
+    "hardware",
+    "Heat slowed a GPU",
+    f"Any slowdown by the hardware; one by the driver fails when it lasts {_SUSTAINED}",
+    _COOL_ONE,
+)
+TOO_HOT = Check(
+    "gpu.too_hot", "health", "hardware", "A GPU nearly shut down from heat", "3 C short of its own threshold", _COOL_ONE
+)
+POWER_BRAKE = Check("clock.power_brake", "health", "hardware", "The server pulled the power brake", "Any", _CHECK_POWER)
+HW_SLOWDOWN = Check(
+    "clock.hw_slowdown",
+    "health",
+    "hardware",
+    "The hardware cut the clocks, and names no reason",
+    f"It fails when it lasts {_SUSTAINED}",
+    "Check the GPU's power cables, the power supplies and the cooling.",
+)
+LOCKED = Check(
+    "clock.locked",
+    "health",
+    "configuration",
+    "A clock setting holds a GPU down",
+    "Under 90% of its highest clock",
+    "Undo it with `nvidia-smi -rgc` and `nvidia-smi -rac`, or ask the host to.",
+)
+POWER_LIMIT = Check(
+    "power.limit_lowered",
+    "health",
+    "configuration",
+    "The power limit is below its default",
+    "The GPU's own default",
+    "Restore it with `nvidia-smi -pl`, or ask the host to.",
+)
+BUSY = Check(
+    "gpu.busy",
+    "health",
+    "evidence",
+    "Another process is using a GPU, so a low reading proves nothing",
+    "The driver's process list, and the memory in use",
+    "Stop the other process, and run again.",
+)
+
+_HOT = 90  # degrees; for tools that log a temperature and nothing of the clocks
+
+
+@dataclass(frozen=True)
+class _Spell:
+    """One clock event, over all that saw it."""
+
+    cites: list[Measurement]
+    sustained: bool
+    lasted: str  # for a message
+
+
+def judge(node: Node) -> Iterator[Finding]:
+    for finding in each_or_all(node, _slowdowns, {THERMAL.code: _COOL_ALL, TOO_HOT.code: _COOL_ALL}):
+        yield _counting_for_stress(node, finding)
+    yield from each_or_all(node, _settings)
+
+
+def _counting_for_stress(node: Node, finding: Finding) -> Finding:
+    if finding.severity != "fail" or not any(cited.labels.get("area") == "stress" for cited in finding.cites):
+        return finding
+    in_stress = replace(finding, area="stress")
+    return in_stress if "health" in node.plan.excluded else replace(finding, explains=[in_stress])
+
+
+def _spell(gpu: Gpu, reason: str) -> _Spell | None:
+    seen = [event for event in gpu.find("gpu.clock_event", reason=reason) if event.value]
+    if not seen:
+        return None
+    seconds, shares = (gpu.find(f"gpu.clock_event_{what}", reason=reason) for what in ("seconds", "share"))
+    loads = [(lasted.number, share.number) for lasted, share in zip(seconds, shares, strict=False)]
+    phases = {event.labels.get("phase") for event in seen}
+    if not loads:
+        return _Spell(seen, "load" in phases or {"before", "after"} <= phases, "")
+    sustained = [(lasted, share) for lasted, share in loads if share >= 0.5 or (lasted >= 10 and share >= 0.05)]
+    lasted, share = max(sustained or loads)
+    return _Spell(seen, bool(sustained), f" for {share:.0%} of a load{f' ({lasted:,.0f} s)' if lasted >= 1 else ''}")
+
+
+def _slowdowns(gpu: Gpu) -> Iterator[Finding]:
+    """The hardware sets its general slowdown flag along with each particular one."""
+    brake, thermal = _spell(gpu, "hw_power_brake"), list(_heat(gpu))
+    yield from thermal
+    if brake:
+        yield POWER_BRAKE.fail(gpu.labels, f"{gpu}: the power brake cut the clocks{brake.lasted}.", cites=brake.cites)
+    elif (slowdown := _spell(gpu, "hw_slowdown")) and not any(finding.severity == "fail" for finding in thermal):
+        # It blinks whenever the clocks change.
+        severity: Severity = (
+            "fail" if slowdown.sustained else "info" if gpu.find("gpu.clock_event", phase="load") else "warn"
+        )
+        message = f"{gpu}: the hardware cut the clocks{slowdown.lasted}."
+        yield HW_SLOWDOWN.finding(severity, gpu.labels, message, cites=slowdown.cites)
+
+
+def _heat(gpu: Gpu) -> Iterator[Finding]:
+    peak, slows_at = highest(gpu, "gpu.temperature"), gpu.number("gpu.temperature_slowdown")
+    at, observed = (f", at up to {peak.number:.0f} C", peak.value) if peak else ("", None)
+    hard, soft = _spell(gpu, "hw_thermal"), _spell(gpu, "sw_thermal")
+    if too_hot := [flag for flag in gpu.find("gpu.too_hot") if flag.value]:
+        yield TOO_HOT.fail(
+            gpu.labels, f"{gpu}: heat nearly shut it down{at}.", observed=observed, cites=[*too_hot, peak]
+        )
+    if spell := hard or soft:
+        cites = [cited for each in (hard, soft) if each for cited in each.cites]
+        message = f"{gpu}: heat cut the clocks{spell.lasted}{at}."
+        yield THERMAL.finding(
+            "fail" if hard or spell.sustained else "warn", gpu.labels, message, observed=observed, cites=[*cites, peak]
+        )
+    elif peak and not gpu.find("gpu.clock_event"):
+        if slows_at and peak.number >= slows_at:
+            message = f"{gpu}: it reached {peak.number:.0f} C, and slows itself from {slows_at:.0f} C."
+            yield THERMAL.fail(gpu.labels, message, observed=observed, limit=slows_at, cites=[peak])
+        elif not slows_at and peak.number >= _HOT:
+            message = f"{gpu}: it reached {peak.number:.0f} C, where most GPUs slow themselves."
+            yield THERMAL.warn(gpu.labels, message, observed=observed, limit=_HOT, cites=[peak])
+
+
+def _settings(gpu: Gpu) -> Iterator[Finding]:
+    limit, default = gpu.last("gpu.power_limit"), gpu.last("gpu.power_limit_default")
+    if limit and default and limit.number < 0.99 * default.number:
+        message = f"{gpu}: the power limit is {limit.number:.0f} W, and its default {default.number:.0f} W."
+        yield POWER_LIMIT.warn(gpu.labels, message, observed=limit.value, limit=default.value, cites=[limit, default])
+    setting = raised(gpu, "gpu.clock_event", reason="applications_clocks", phase="load")
+    clock, top = highest(gpu, "gpu.sm_clock", phase="load"), gpu.number("gpu.sm_clock_max")
+    if setting and clock and top and clock.number < 0.9 * top:
+        message = f"{gpu}: a setting holds the clock at {clock.number:.0f} of {top:.0f} MHz."
+        yield LOCKED.warn(gpu.labels, message, observed=clock.value, ceiling=top, cites=[setting, clock])
+    if busy := raised(gpu, "gpu.busy"):
+        yield BUSY.warn(
+            gpu.labels, f"{gpu}: another job is at work{f' ({busy.note})' if busy.note else ''}.", cites=[busy]
+        )

@@ -1,0 +1,61 @@
+"""Whether there is enough evidence of health for it to pass."""
+
+from collections.abc import Iterator
+
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.results import Gap
+from gpuqual.judge.rule import Inapplicable, Note, Proven
+from gpuqual.judge.rules.health.counters import highest
+from gpuqual.judge.rules.health.slots import ASPECTS, Slot, slots_of, spelt
+from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.identity import listed
+
+
+def judge(node: Node) -> Iterator[Note]:
+    if node.is_cpu:
+        yield Inapplicable("health", "the device is a CPU")
+        return
+    slots = slots_of(node, Bus(node))
+    lacking: dict[str, list[Gpu]] = {}
+    for gpu in node.gpus:
+        if absent := list(_absent(gpu, next((slot for slot in slots if slot.gpu is gpu), None))):
+            lacking.setdefault(", ".join(absent), []).append(gpu)
+    action = "Run `gpuqual doctor`." if node.plan.live else "Add the output of `nvidia-smi -q`."
+    for what, gpus in lacking.items():
+        yield Gap("health", node.labels, f"no {what} for {listed(gpus)}", action)
+    if (counted := node.number("gpu.count") or 0) > len(node.all_gpus) > 0:
+        yield Gap("health", node.labels, f"only {len(node.all_gpus)} of {counted:.0f} GPUs are described", action)
+    if node.gpus and not lacking:
+        yield Proven("health", _summary(node, slots))
+
+
+def _absent(gpu: Gpu, slot: Slot | None) -> Iterator[str]:
+    nvidia = gpu.text("gpu.vendor") in (None, "nvidia")
+    has_ecc = gpu.flag("gpu.ecc_enabled")
+    if has_ecc is None:
+        has_ecc = bool(gpu.model and gpu.model.data_centre)
+    counts = [each for each in gpu.find("ecc.errors") if each.labels.get("kind") == "uncorrected"]
+    if has_ecc and not counts:
+        yield "ECC counts"
+    if has_ecc and nvidia and not gpu.flag("gpu.mig_enabled") and not gpu.find("memory.remap_pending"):
+        yield "remap state"
+    witness = "gpu.clock_event" if nvidia else "gpu.temperature"  # other drivers name no clock events
+    if not gpu.find(witness):
+        yield "clock events" if nvidia else "temperature"
+    if slot and not slot.now("width"):
+        yield "PCIe link"
+    if gpu.find(witness, phase="before") and not gpu.find(witness, phase="after"):
+        yield "readings after the run"
+
+
+def _summary(node: Node, slots: list[Slot]) -> str:
+    parts = ["no uncorrected ECC errors"] if node.find("ecc.errors") else []
+    states = [[slot.now(aspect) for slot in slots] for aspect in ASPECTS]
+    if widths := [state.number for state in states[0] if state]:
+        loaded = [state.number for state in states[1] if state and state.labels.get("phase") == "load"]
+        parts.append(f"PCIe {spelt('generation', min(loaded)) + ' ' if loaded else ''}{spelt('width', min(widths))}")
+    if peak := highest(node, "gpu.temperature"):
+        parts.append(f"up to {peak.number:.0f} C")
+    if node.flag("kernel.log_readable") and node.find("gpu.clock_event"):
+        parts.append("kernel log read")
+    return "; ".join(parts) or "no clock is held down"

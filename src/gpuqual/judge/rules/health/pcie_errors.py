@@ -1,0 +1,77 @@
+"""PCIe errors that arose during the run. The counts from before it are of unknown age, and prove nothing."""
+
+import math
+from collections.abc import Iterator
+
+from gpuqual.judge.node import Node
+from gpuqual.judge.results import Finding
+from gpuqual.judge.rule import Check
+from gpuqual.judge.rules.health.counters import counted, growth
+from gpuqual.judge.rules.health.slots import Slot, slots_of
+from gpuqual.judge.rules.inventory.bus import Bus
+
+_RESEAT = "The link's signal is poor. Power the host off, and reseat the card and its riser or cable."
+REPLAYS = Check(
+    "pcie.replays",
+    "health",
+    "hardware",
+    "A GPU's link had to send packets again, or to retrain",
+    "DCGM's rate of 0.06 x GT/s x lanes a minute warns; a hundred times that fails",
+    _RESEAT,
+)
+ERRORS = Check(
+    "pcie.errors",
+    "health",
+    "hardware",
+    "The kernel counted errors on a GPU's path to the CPU",
+    "A fatal error fails; a non-fatal one warns, as do corrected ones above the rate for replays",
+    _RESEAT,
+)
+
+_GROSS = 100
+
+
+def judge(node: Node) -> Iterator[Finding]:
+    bus = Bus(node)
+    limits: dict[str, int] = {}
+    for slot in slots_of(node, bus):
+        replays = list(_replays(slot))
+        yield from replays
+        limits |= dict.fromkeys(filter(None, (None if replays else slot.address, *slot.bridges)), _per_minute(slot))
+    for address, limit in limits.items():
+        yield from _errors(node, bus, address, limit)
+
+
+def _per_minute(slot: Slot) -> int:
+    generation = slot.best("generation") or 4
+    gigatransfers = 2**generation if generation > 2 else 2.5 * generation
+    return math.ceil(0.06 * gigatransfers * (slot.best("width") or 16))
+
+
+def _replays(slot: Slot) -> Iterator[Finding]:
+    if slot.gpu is None:
+        return
+    limit, rise = _per_minute(slot), growth(slot.gpu, "pcie.replays")
+    if rise and (rate := round(rise.count / rise.minutes)) > limit:
+        message = f"{slot.name}: {rate:,} PCIe replays a minute during the run, where a sound link has {limit} at most."
+        severity = "fail" if rate > _GROSS * limit else "warn"
+        yield REPLAYS.finding(severity, slot.labels, message, observed=rate, limit=limit, cites=rise.cites)  # type: ignore[arg-type]
+    elif rise := growth(slot.gpu, "pcie.replay_rollovers"):
+        message = f"{slot.name}: replays made the PCIe link retrain {counted(rise.count, 'time')} during the run."
+        yield REPLAYS.warn(slot.labels, message, observed=rise.count, limit=0, cites=rise.cites)
+
+
+def _errors(node: Node, bus: Bus, address: str, corrected_limit: int) -> Iterator[Finding]:
+    name = bus.name(address) if bus.gpu_at(address) else f"The PCIe bridge {address}"
+    for kind, limit in (("fatal", 0), ("nonfatal", 0), ("correctable", corrected_limit)):
+        rise = growth(node, "pcie.errors", pci=address, kind=kind)
+        if rise and rise.count / rise.minutes > limit:
+            message = f"{name}: {counted(rise.count, f'{kind} PCIe error')} during the run."
+            yield ERRORS.finding(
+                "fail" if kind == "fatal" else "warn",
+                bus.labels(address),
+                message,
+                observed=rise.count,
+                cites=rise.cites,
+            )
+            return

@@ -1,0 +1,43 @@
+"""The PCI tree, as the evidence gives it."""
+
+from collections.abc import Iterator
+
+from gpuqual.evidence import Labels, Measurement
+from gpuqual.hardware.catalogue import Model, find_model_by_pci_id
+from gpuqual.judge.node import Gpu, Node
+
+
+class Bus:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._kinds = {each.labels["pci"]: each for each in node.find("pcie.kind") if "pci" in each.labels}
+        self._parents = {each.labels.get("pci"): str(each.value) for each in node.find("pcie.parent")}
+        self._gpus = {address: gpu for gpu in node.all_gpus if (address := gpu.text("gpu.pci_address"))}
+
+    def of_kind(self, kind: str) -> list[str]:
+        return [address for address, reading in self._kinds.items() if reading.value == kind]
+
+    def sighting(self, address: str) -> Measurement | None:
+        return self._kinds.get(address)
+
+    def gpu_at(self, address: str) -> Gpu | None:
+        return self._gpus.get(address)
+
+    def model_at(self, address: str) -> Model | None:
+        return find_model_by_pci_id(self._node.text("pcie.id", pci=address) or "")
+
+    def ancestors(self, address: str) -> Iterator[str]:
+        """The bridges above a device, nearest first."""
+        seen = {address}
+        while (address := self._parents.get(address, address)) not in seen:
+            seen.add(address)
+            yield address
+
+    def labels(self, address: str) -> Labels:
+        gpu = self.gpu_at(address)
+        return (gpu.labels if gpu else self._node.labels) | {"pci": address}
+
+    def name(self, address: str) -> str:
+        """To start a message about a GPU with."""
+        gpu = self.gpu_at(address)
+        return f"{gpu} at {address}" if gpu else f"The GPU at {address}"

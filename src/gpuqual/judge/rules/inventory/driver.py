@@ -1,0 +1,70 @@
+"""The software that stands between gpuqual and every GPU. Each way in which it can fail is one finding."""
+
+from collections.abc import Iterator
+
+from gpuqual.evidence import Measurement
+from gpuqual.judge.node import Node
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Note
+from gpuqual.judge.rules.inventory.bus import Bus
+
+MISSING = Check(
+    "driver.missing",
+    "inventory",
+    "configuration",
+    "There are GPUs, and no driver for them",
+    "The PCI bus and the driver's own error",
+    "Install the GPU's driver and load it. If it is installed, look in the kernel log for why it did not load.",
+    always=True,
+)
+MISMATCH = Check(
+    "driver.mismatch",
+    "inventory",
+    "configuration",
+    "The driver's kernel module and its libraries are different versions",
+    "The driver's own error",
+    "Reboot, as the driver was probably updated while loaded. If that does not cure it, reinstall the driver.",
+    always=True,
+)
+UNUSABLE = Check(
+    "driver.unusable",
+    "inventory",
+    "configuration",
+    "The driver does not start, or a package that gpuqual needs is absent",
+    "The driver's own error",
+    "Run `gpuqual doctor`, and read the kernel log.",
+    always=True,
+)
+
+
+def judge(node: Node) -> Iterator[Note]:
+    for error in {error.labels.get("cause"): error for error in node.find("driver.error")}.values():
+        cause = error.labels.get("cause")
+        if cause == "extra":  # nothing is known to be wrong with the node
+            problem, _, remedy = str(error.value).partition(": install ")
+            action = f"Install {remedy}." if remedy else UNUSABLE.action
+            yield UNUSABLE.warn(node.labels, f"No work can be run: {problem}.", action=action, cites=[error])
+            yield Gap("inventory", node.labels, problem, action)
+        elif cause != "fabric":  # health names that one, with what it knows of the fabric
+            yield _failure(node, error)
+
+
+def _failure(node: Node, error: Measurement) -> Finding:
+    said = str(error.value).rstrip(".")
+    match error.labels.get("cause"):
+        case "missing":
+            count = len(Bus(node).of_kind("gpu"))
+            seen = f"The PCI bus has {count} GPU{'s' * (count != 1)}, but" if count else "No GPU can be used:"
+            withheld = node.flag("host.container") and node.find("driver.module")
+            action = (
+                "Start the container with its GPUs, as with `docker run --gpus all`." if withheld else MISSING.action
+            )
+            return MISSING.fail(node.labels, f"{seen} {said}.", action=action, cites=[error])
+        case "mismatch":
+            module = node.last("driver.module")
+            loaded = f" (the module is {module.value})" if module else ""
+            return MISMATCH.fail(node.labels, f"No GPU can be used: {said}{loaded}.", cites=[error, module])
+        case "access":
+            action = "Give this user or container read and write access to /dev/nvidia*."
+            return UNUSABLE.fail(node.labels, f"No GPU can be used: {said}.", action=action, cites=[error])
+    return UNUSABLE.fail(node.labels, f"No GPU can be used: {said}.", cites=[error])

@@ -1,0 +1,164 @@
+"""What the GPUs are, and whether they are alike."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from gpuqual.hardware.catalogue import is_slice, words
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Note, Proven
+
+MIXED = Check(
+    "inventory.mixed",
+    "inventory",
+    "configuration",
+    "GPUs in one node differ in model, memory, VBIOS or ECC mode",
+    "The node's other GPUs",
+    "Ask the vendor for matching parts.",
+)
+BELOW_MODEL = Check(
+    "inventory.below_model",
+    "inventory",
+    "hardware",
+    "A GPU has fewer multiprocessors or less memory than its name promises",
+    "The catalogue",
+    "Ask the vendor which part this is.",
+)
+UNIDENTIFIED = Check(
+    "inventory.unidentified",
+    "inventory",
+    "evidence",
+    "The serial number or the VBIOS version is unknown",
+    "Optional evidence",
+    "Where the GPU has them, `nvidia-smi -q` on the host prints both; a return needs the serial number.",
+)
+MIG = Check(
+    "gpu.mig",
+    "inventory",
+    "configuration",
+    "MIG is on, so work reaches only one part of the GPU",
+    "The driver",
+    "To judge the whole GPU, turn MIG off with `nvidia-smi -mig 0`, and run again.",
+)
+
+LEAST_MEMORY_SHARE = 0.9  # of the size as sold: ECC and the driver keep up to 8%
+_MEMORY_TOLERANCE = 0.02
+
+
+def judge(node: Node) -> Iterator[Note]:
+    gpus = [gpu for gpu in node.gpus if gpu.name]
+    yield from _enough(node, gpus)
+    if node.is_cpu:
+        return
+    yield from _differences(node, gpus)
+    for gpu in gpus:
+        yield from _below_model(gpu)
+    if sliced := [gpu for gpu in gpus if gpu.flag("gpu.mig_enabled")]:
+        message = f"MIG is on for {listed(sliced)}: at most one instance of each is tested."
+        labels = sliced[0].labels if len(sliced) == 1 else node.labels
+        yield MIG.warn(labels, message, cites=[gpu.last("gpu.mig_enabled") for gpu in sliced])
+    for metric, what in (("gpu.serial", "serial number"), ("gpu.vbios", "VBIOS version")):
+        if lacking := [gpu for gpu in gpus if not gpu.find(metric)]:
+            has_none = metric == "gpu.serial" and all("geforce" in str(gpu.name).lower() for gpu in lacking)
+            message = f"The evidence has no {what} for {listed(lacking)}."
+            yield UNIDENTIFIED.finding("info" if has_none else "warn", node.labels, message)
+
+
+def listed(gpus: Sequence[Gpu]) -> str:
+    return f"GPU{'s' * (len(gpus) > 1)} {', '.join(gpu.index for gpu in gpus)}"
+
+
+def _enough(node: Node, named: list[Gpu]) -> Iterator[Note]:
+    for metric, what in (("gpu.name", "name"), ("gpu.memory_bytes", "memory size")):
+        if lacking := [gpu for gpu in node.gpus if not gpu.find(metric)]:
+            yield Gap(
+                "inventory", node.labels, f"no {what} for {listed(lacking)}", "Add the output of `nvidia-smi -q`."
+            )
+            return
+    counted = node.number("gpu.count") or 0
+    if counted > len(node.all_gpus):
+        reason = f"{counted:.0f} GPUs were counted, and {len(node.all_gpus)} described"
+        yield Gap("inventory", node.labels, reason, "Add the whole output of `nvidia-smi -q`.")
+    if named:
+        kinds = Counter(f"{gpu.name}, {gibibytes(gpu):.0f} GiB" for gpu in named)
+        parts = ["the CPU"] if node.is_cpu else [f"{count} x {kind}" for kind, count in kinds.items()]
+        driver = node.text("driver.version")
+        yield Proven("inventory", f"{' and '.join(parts)}{f'; driver {driver}' if driver else ''}")
+
+
+def gibibytes(gpu: Gpu) -> float:
+    return (gpu.number("gpu.memory_bytes") or 0) / 2**30
+
+
+def _below_model(gpu: Gpu) -> Iterator[Finding]:
+    model, units = gpu.model, gpu.last("gpu.multiprocessors")
+    if not model or is_slice(gpu):
+        return
+    if units and units.number < model.multiprocessors:
+        message = f"{gpu}: it has {units.value} multiprocessors, and the {model.name} has {model.multiprocessors}."
+        yield BELOW_MODEL.warn(gpu.labels, message, observed=units.value, limit=model.multiprocessors, cites=[units])
+    elif 0 < gibibytes(gpu) < LEAST_MEMORY_SHARE * model.memory_gb:
+        message = f"{gpu}: it has {gibibytes(gpu):.1f} GiB of memory, and the {model.name} has {model.memory_gb}."
+        yield BELOW_MODEL.warn(gpu.labels, message, cites=[gpu.last("gpu.memory_bytes")])
+
+
+def _differences(node: Node, gpus: list[Gpu]) -> Iterator[Finding]:
+    """Different models differ in all else too, and ECC takes memory, so each is compared only among equals."""
+    by_model = _grouped(
+        [gpu for gpu in gpus if not str(gpu.name).endswith("...")], lambda g: g.model or words(str(g.name))
+    )
+    server = all(group[0].model and group[0].model.data_centre for group in by_model)
+    yield from _odd_ones(node, by_model, "gpu.name", lambda gpu: f"the model {gpu.name}", fails=server)
+    for model in by_model:
+        by_vbios = _grouped(model, lambda gpu: gpu.text("gpu.vbios"))
+        action = "Ask the vendor to flash one VBIOS version on all."
+        yield from _odd_ones(node, by_vbios, "gpu.vbios", lambda gpu: f"VBIOS {gpu.text('gpu.vbios')}", action=action)
+        by_ecc = _grouped(model, lambda gpu: gpu.flag("gpu.ecc_enabled"))
+        action = "Turn ECC on for all with `nvidia-smi -e 1`, and reboot."
+        yield from _odd_ones(node, by_ecc, "gpu.ecc_enabled", _ecc_mode, action=action)
+        for alike in by_ecc or [model]:
+            whole = [gpu for gpu in alike if gibibytes(gpu) and not is_slice(gpu)]
+            by_memory = _by_memory(whole)
+            yield from _odd_ones(node, by_memory, "gpu.memory_bytes", lambda g: f"{gibibytes(g):.1f} GiB", fails=server)
+
+
+def _ecc_mode(gpu: Gpu) -> str:
+    return "ECC on" if gpu.flag("gpu.ecc_enabled") else "ECC off"
+
+
+def _by_memory(gpus: list[Gpu]) -> list[list[Gpu]]:
+    """Tools round the size differently."""
+    sizes = sorted(map(gibibytes, gpus))
+    return _grouped(gpus, lambda gpu: next(size for size in sizes if size >= gibibytes(gpu) * (1 - _MEMORY_TOLERANCE)))
+
+
+def _grouped(gpus: list[Gpu], key: Callable[[Gpu], object]) -> list[list[Gpu]]:
+    """The largest group first. A GPU with no key is in none."""
+    groups: dict[object, list[Gpu]] = {}
+    for gpu in gpus:
+        if (value := key(gpu)) is not None:
+            groups.setdefault(value, []).append(gpu)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _odd_ones(
+    node: Node,
+    groups: list[list[Gpu]],
+    metric: str,
+    has: Callable[[Gpu], str],
+    *,
+    fails: bool = False,
+    action: str = MIXED.action,
+) -> Iterator[Finding]:
+    """Only a clear majority shows what the node was meant to be."""
+    if len(groups) < 2:
+        return
+    most, *others = groups
+    if len(most) <= sum(map(len, others)):
+        message = f"The GPUs differ: {'; '.join(f'{listed(group)} with {has(group[0])}' for group in groups)}."
+        yield MIXED.warn(node.labels, message, action=action, cites=[group[0].last(metric) for group in groups])
+        return
+    for gpu in (gpu for group in others for gpu in group):
+        message = f"{gpu}: it has {has(gpu)}, and {len(most)} others have {has(most[0])}."
+        cites = [gpu.last(metric), most[0].last(metric)]
+        yield MIXED.finding("fail" if fails else "warn", gpu.labels, message, action=action, cites=cites)

@@ -1,0 +1,125 @@
+"""The GPUs and the driver against what was ordered. --only and --skip do not turn these off."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from gpuqual.hardware.catalogue import words
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.outcomes import RUN
+from gpuqual.judge.results import Finding, Gap
+from gpuqual.judge.rule import Check, Note
+from gpuqual.judge.rules.inventory.blame import each_or_all
+from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.identity import LEAST_MEMORY_SHARE, gibibytes
+
+_ASK_VENDOR = "Ask the vendor for what was ordered, or correct the expectation."
+
+
+def ordered(key: str, area: str, about: str, action: str = _ASK_VENDOR) -> Check:
+    return Check(f"expect.{key}", area, "configuration", about, f"[expect] {key}", action, always=True)
+
+
+COUNT = ordered(
+    "gpus",
+    "inventory",
+    "There are fewer GPUs than were ordered",
+    "Look for the rest in lspci and the kernel log, and ask the vendor for them.",
+)
+MODEL = ordered("gpu", "inventory", "A GPU is not the model that was ordered")
+MEMORY = ordered("gpu_memory", "inventory", "A GPU has less memory than was ordered")
+VBIOS = ordered("vbios", "inventory", "A GPU's VBIOS is not the one asked for", "Ask the vendor to flash that VBIOS.")
+DRIVER = ordered("driver", "inventory", "The driver is not the version asked for", "Install that version, and pin it.")
+
+
+def unchecked(node: Node, key: str, area: str = "inventory") -> Gap:
+    """An expectation with no evidence rules out a pass, even where its area is not required."""
+    reason = f"nothing shows whether {key} = {getattr(node.expect, key)} holds"
+    return Gap(area if area in node.plan.required else RUN, node.labels, reason, "Add the output of `nvidia-smi -q`.")
+
+
+def judge(node: Node) -> Iterator[Note]:
+    expect = node.expect
+    if expect.gpus is not None:
+        yield from _count(node, expect.gpus)
+    if expect.driver is not None:
+        yield from _driver(node, expect.driver)
+    for key, metric, compare in (
+        ("gpu", "gpu.name", _model),
+        ("gpu_memory", "gpu.memory_bytes", _memory),
+        ("vbios", "gpu.vbios", _vbios),
+    ):
+        if (wanted := getattr(expect, key)) is not None:
+            yield from each_or_all(node, partial(compare, wanted))
+            if not node.gpus or not all(gpu.find(metric) for gpu in node.gpus):
+                yield unchecked(node, key)
+    if expect.gpu and any(_is_cut_short(gpu) and not _is_model(expect.gpu, gpu) for gpu in node.gpus):
+        yield unchecked(node, "gpu")
+
+
+def _count(node: Node, wanted: int) -> Iterator[Note]:
+    """GPUs that CUDA_VISIBLE_DEVICES hides are there; those that the system withholds have no name, and are not."""
+    counted, on_bus = node.last("gpu.count"), len(Bus(node).of_kind("gpu"))
+    named = sum(bool(gpu.name) and not gpu.is_cpu and not gpu.find("gpu.fault") for gpu in node.all_gpus)
+    if node.find("driver.error") and not named:
+        found, whole = on_bus, False
+    elif node.plan.live:
+        found, whole = named, counted is not None and "blocked" not in (fault.value for fault in node.find("gpu.fault"))
+    else:
+        lost = sum(bool(gpu.find("gpu.fault")) for gpu in node.all_gpus)
+        found, whole = max(named, int(counted.number) - lost if counted else on_bus), counted is not None
+    if found < wanted and not whole:
+        yield unchecked(node, "gpus")
+    elif found < wanted or (found > wanted and len(node.gpus) > wanted):
+        message = f"{wanted} GPU{' was' if wanted == 1 else 's were'} ordered, and {found} found."
+        severity, action = ("fail", COUNT.action) if found < wanted else ("warn", _ASK_VENDOR)
+        yield COUNT.finding(
+            severity, node.labels, message, action=action, observed=found, limit=wanted, cites=[counted]
+        )  # type: ignore[arg-type]
+
+
+def _driver(node: Node, wanted: str) -> Iterator[Note]:
+    version = node.last("driver.version") or node.last("driver.module")
+    if version is None:
+        yield unchecked(node, "driver")
+    elif not f"{version.value}.".startswith(f"{wanted.rstrip('.')}."):
+        message = f"The driver is {version.value}, and {wanted} was asked for."
+        yield DRIVER.fail(node.labels, message, observed=version.value, limit=wanted, cites=[version])
+
+
+def _is_cut_short(gpu: Gpu) -> bool:
+    """nvidia-smi's table shortens long names."""
+    return str(gpu.name).endswith("...")
+
+
+def _is_model(wanted: str, gpu: Gpu) -> bool:
+    """An order may use the names on the price list: the driver calls an H100 SXM5 an "H100 80GB HBM3"."""
+    names = [gpu.name or ""]
+    if model := gpu.model:
+        names += [model.name, *model.aliases, f"{model.memory_gb}GB"]
+        names += ["SXM"] if model.link_kind == "board" and not model.c2c else []
+    text = re.sub(r"(?<=\d) +(?=GB\b)", "", wanted, flags=re.IGNORECASE)
+    return words(text) <= words(" ".join(names)) if words(text) else text.lower() in names[0].lower()
+
+
+def _model(wanted: str, gpu: Gpu) -> Iterator[Finding]:
+    if gpu.name and not _is_cut_short(gpu) and not _is_model(wanted, gpu):
+        message = f"{gpu}: the model is {gpu.name}, and {wanted} was ordered."
+        yield MODEL.fail(gpu.labels, message, observed=gpu.name, limit=wanted, cites=[gpu.last("gpu.name")])
+
+
+def _memory(wanted: float, gpu: Gpu) -> Iterator[Finding]:
+    instance = gpu.number("gpu.property", name="total_memory") if gpu.flag("gpu.mig_enabled") else None
+    size = instance / 2**30 if instance else gibibytes(gpu)
+    if 0 < size < LEAST_MEMORY_SHARE * wanted:
+        message = f"{gpu}: the memory is {size:.1f} GiB, and {wanted:g} GB was ordered."
+        yield MEMORY.fail(
+            gpu.labels, message, observed=round(size, 1), limit=wanted, cites=[gpu.last("gpu.memory_bytes")]
+        )
+
+
+def _vbios(wanted: str, gpu: Gpu) -> Iterator[Finding]:
+    version = gpu.last("gpu.vbios")
+    if version and str(version.value).lower() != wanted.lower():
+        message = f"{gpu}: the VBIOS is {version.value}, and {wanted} was asked for."
+        yield VBIOS.fail(gpu.labels, message, observed=version.value, limit=wanted, cites=[version])

@@ -1,4 +1,4 @@
-"""The stream and FMA kernels on this CPU, against likwid-bench and clpeak. Exits with 1 if a ratio misses its target."""
+"""The stream and FMA kernels on this CPU, against likwid-bench and clpeak. Exits with 1 if a target is missed."""
 
 import argparse
 import os

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuqual.devices import opencl_listing
+from gpuqual.devices import opencl_cpu, opencl_listing
 from gpuqual.devices.device import Argument, Array, Buffer, Device, Facts, Kernel, Lane, Program, Work, with_prelude
 from gpuqual.devices.opencl_listing import api
 from gpuqual.errors import HardwareError, SetupError
@@ -22,6 +22,10 @@ class OpenclDevice(Device):
         self._device = device = opencl_listing.by_address().get(address)
         if device is None:
             raise SetupError(f"OpenCL has no device {address}: check its driver with clinfo")
+        with _blaming():
+            self._context = cl.Context([device])
+            profiled = cl.command_queue_properties.PROFILING_ENABLE
+            self._queues = [cl.CommandQueue(self._context, properties=profiled) for _ in range(2)]
         is_cpu = opencl_listing.kind(device) == "cpu"
         self.facts = Facts(
             name=device.name.strip(),
@@ -32,15 +36,11 @@ class OpenclDevice(Device):
             cache_bytes=device.global_mem_cache_size,
             shared_bytes=device.local_mem_size,
             max_group_size=device.max_work_group_size,
-            vector_bytes=min(max(4 * device.native_vector_width_float, 16), 64) if is_cpu else 16,
+            vector_bytes=opencl_cpu.vector_bytes(self._context) if is_cpu else 16,
             has_fp64=opencl_listing.has_fp64(device),
         )
         self._allocated_bytes = 0
         self._in_flight: list[Any] = []
-        with _blaming():
-            self._context = cl.Context([device])
-            profiled = cl.command_queue_properties.PROFILING_ENABLE
-            self._queues = [cl.CommandQueue(self._context, properties=profiled) for _ in range(2)]
 
     def enqueue(self, function: Callable[..., Any], *arguments: object, lane: Lane = 0, **options: object) -> None:
         # The event is kept for the stopwatch, and because dropping that of a host copy waits for it.
@@ -72,7 +72,9 @@ class OpenclDevice(Device):
 
     def free_bytes(self) -> int:
         """OpenCL cannot tell what others use, so this is a cautious share of the total."""
-        return max(int(self.facts.memory_bytes * (0.25 if self.facts.is_cpu else 0.9)) - self._allocated_bytes, 0)
+        total = self.facts.memory_bytes
+        usable = opencl_cpu.usable_bytes(total) if self.facts.is_cpu else total * 9 // 10
+        return max(usable - self._allocated_bytes, 0)
 
     def fill(self, buffer: Buffer, byte: int) -> None:
         pattern = np.uint32(byte * 0x01010101) if buffer.nbytes % 4 == 0 else np.uint8(byte)

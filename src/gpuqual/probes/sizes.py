@@ -16,7 +16,7 @@ def transfer_bytes(device: Device, wanted: int = 256 * MIB) -> int:
 def beyond_cache_bytes(device: Device) -> int:
     """For each of up to three arrays that the cache must not hold."""
     facts, free = device.facts, device.free_bytes()
-    nbytes = min(max(min(GIB, free // 16), 8 * facts.cache_bytes), free // 4, facts.max_buffer_bytes)
+    nbytes = min(max(min(2 * GIB, free // 16), 8 * facts.cache_bytes), free // 4, facts.max_buffer_bytes)
     return _whole_mebibytes(nbytes, free, least=MIB if facts.is_cpu else max(MIB, 2 * facts.cache_bytes))
 
 

@@ -1,0 +1,42 @@
+"""What a CPU needs before OpenCL can stand it in for a GPU."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gpuqual.devices.opencl_listing import api
+from gpuqual.errors import SetupError
+
+_MOST_BYTES = 4 * 2**30
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_NAMED_FOR_ITS_WIDTH = """
+#if defined(__AVX512F__)
+__kernel void bytes_64(void) {}
+#elif defined(__AVX__)
+__kernel void bytes_32(void) {}
+#else
+__kernel void bytes_16(void) {}
+#endif
+"""
+
+
+def vector_bytes(context: Any) -> int:
+    """The widest vector that the compiler will use. The width that PoCL reports is its builder's, not this CPU's."""
+    if context.devices[0].platform.name == "Portable Computing Language" and not shutil.which("ld"):
+        raise SetupError("PoCL needs the linker ld: install binutils")  # it would abort at the first launch
+    try:
+        program = api().Program(context, _NAMED_FOR_ITS_WIDTH).build()
+    except api().Error as error:
+        cause = "does not know this CPU" if "unknown target CPU" in str(error) else "cannot compile, or write its cache"
+        raise SetupError(f"OpenCL {cause}: install your system's PoCL (pocl-opencl-icd)") from error
+    return int(program.kernel_names.removeprefix("bytes_"))
+
+
+def usable_bytes(total_bytes: int) -> int:
+    """The host's memory is shared with everything else, and taking too much gets the probe killed."""
+    usable = min(total_bytes // 4, _MOST_BYTES)
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            usable = min(usable, int(Path(path).read_bytes()) // 4)
+    return usable

@@ -1,0 +1,76 @@
+"""The CUDA back end and the peer copies, through the real bindings and the stand-in driver."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuqual.evidence import Measurement, Readings
+from tests.standin import install
+
+PEER_COPY = """
+import msgspec
+from gpuqual.devices import cuda_listing
+from gpuqual.probes.peer_copy import PEER_COPY
+from tests.support.kernels import probe_context
+handles = [gpu.handle for gpu in cuda_listing.list_gpus()]
+print(msgspec.json.encode(list(PEER_COPY.measure(probe_context(handles, None)))).decode())
+"""
+FIRST_LAUNCH = """
+from gpuqual.devices import cuda_listing, open_device
+from gpuqual.probes.words import Pattern, Words
+try:
+    with open_device(cuda_listing.list_gpus()[0].handle) as device:
+        Words(device).write(device.allocate(4), Pattern(), 4)
+except Exception as error:
+    print(f"{type(error).__name__}: {error}")
+"""
+
+
+def peer_copies(node):
+    done = node.python(PEER_COPY, CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    assert done.returncode == 0, done.stderr
+    return Readings(Measurement(**each) for each in json.loads(done.stdout))
+
+
+def pairs(readings):
+    return {reading.labels["gpu"] + reading.labels["peer"] for reading in readings}
+
+
+def test_the_tests_for_a_real_gpu_pass_on_the_stand_in(tmp_path):
+    files = [Path(__file__).with_name(name) for name in ("test_contract.py", "test_probes.py")]
+    node = install("hgx-h100", tmp_path, gpus=1, nics=0, every_gpu={"multiprocessors": 4})
+    done = node.run(sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *files)
+    assert done.returncode == 0, done.stdout
+    assert "skipped" not in done.stdout
+
+
+def test_every_pair_is_copied_and_only_the_bad_senders_copies_are_wrong(tmp_path):
+    readings = peer_copies(install("hgx-a100", tmp_path, gpus=3, nics=0, gpu={"1": {"corrupts_peer_copies": True}}))
+    assert pairs(each for each in readings.find("peer.errors") if each.value) == {"10", "12"}
+    assert pairs(readings.find("peer.bandwidth", mode="uni", p2p="on")) == {"01", "02", "20", "21"}
+    assert pairs(readings.find("peer.bandwidth", mode="bi")) == {"02"}
+    assert len(readings.every("peer.latency")) == 6
+    one_way, both = (readings.number("peer.bandwidth", gpu="0", peer="2", mode=mode) for mode in ("uni", "bi"))
+    assert 200 < one_way < 300
+    assert both == pytest.approx(2 * one_way, rel=0.1)
+
+
+def test_gpus_that_cannot_reach_each_other_are_measured_through_the_host(tmp_path):
+    rates = peer_copies(install("geforce", tmp_path, gpus=2)).find("peer.bandwidth", mode="uni", p2p="off")
+    assert pairs(rates) == {"01", "10"}
+    assert all(1 < rate.value < 32 for rate in rates)
+
+
+@pytest.mark.parametrize(
+    ("difference", "expected"),
+    [
+        ({"every_gpu": {"cuda_error": 214}}, "HardwareError: an uncorrectable ECC error"),
+        ({"every_gpu": {"exclusive": True, "other_job_mib": 1}}, "SetupError: the compute mode is exclusive"),
+        ({"driver": {"installed": False}}, "SetupError: libcuda.so.1 cannot be loaded"),
+    ],
+)
+def test_a_failure_says_whose_fault_it_is(tmp_path, difference, expected):
+    done = install("hgx-a100", tmp_path, gpus=1, nics=0, **difference).python(FIRST_LAUNCH)
+    assert done.stdout.startswith(expected), done.stdout + done.stderr

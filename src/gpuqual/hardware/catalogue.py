@@ -16,6 +16,7 @@ PCI_VENDORS = {"nvidia": "10de", "amd": "1002"}
 # Drivers and tools add or drop these words, and none tells two parts apart.
 _BRAND_WORDS = frozenset({"nvidia", "tesla", "geforce", "amd", "radeon", "instinct", "oam"})
 _MIG_SUFFIX = re.compile(r"\s+MIG\s+(\d+c\.)?\d+g\..*", re.IGNORECASE)
+_NOT_DATA_CENTRE = re.compile(r"\b(GeForce|TITAN|Tegra|Orin|AMD|Radeon|Intel)\b", re.IGNORECASE)
 
 
 class Figure(Struct, frozen=True, array_like=True):
@@ -146,3 +147,10 @@ def is_slice(gpu: Readings) -> bool:
         return True
     model, units = model_of(gpu), gpu.number("gpu.multiprocessors")
     return bool(model and model.vendor == "amd" and units and units <= model.multiprocessors / 2)
+
+
+def has_dcgm(gpu: Readings) -> bool:
+    """Whether DCGM's load tests apply: to NVIDIA's data-centre GPUs, and to any that may be one."""
+    if model := model_of(gpu):
+        return model.vendor == "nvidia" and model.data_centre
+    return gpu.text("gpu.vendor") in ("nvidia", None) and not _NOT_DATA_CENTRE.search(gpu.text("gpu.name") or "")

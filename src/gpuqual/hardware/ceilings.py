@@ -71,7 +71,9 @@ class Ceilings:
         self._gpu = gpu
         self.model = model_of(gpu)
         self._is_cpu = gpu.text("gpu.vendor") == "cpu"
-        self.architecture = gpu.text("gpu.compute_capability") or (self.model and self.model.compute_capability)
+        self.architecture = gpu.text("gpu.compute_capability") or (
+            self.model.compute_capability if self.model else None
+        )
 
     @cached_property
     def c2c(self) -> bool:
@@ -96,7 +98,7 @@ class Ceilings:
         nvidia = self._gpu.text("gpu.vendor") in ("nvidia", None) and not (self.architecture or "").startswith("gfx")
         if clock and bits and not self.integrated and (nvidia or self.architecture in _PER_CLOCK):
             return Figure(dram(clock, bits, self.architecture), _COMPUTED)
-        return self.model and Figure(self.model.memory_bandwidth, self.model.source("memory_bandwidth"))
+        return Figure(self.model.memory_bandwidth, self.model.source("memory_bandwidth")) if self.model else None
 
     @cached_property
     def l2_bytes(self) -> float | None:

@@ -75,20 +75,19 @@ def _far_end(cause: _Suspect, symptom: _Suspect) -> bool:
     return bool(ends) and ends <= {cause.finding.labels.get("pci"), *addresses}
 
 
-def _in_area(area: str) -> Test:
-    return lambda cause, symptom: symptom.finding.area == area and _overlap(cause, symptom)
-
-
 def _dcgm_test(*words: str) -> Test:
     def test(cause: _Suspect, symptom: _Suspect) -> bool:
-        said = f"{symptom.finding.labels.get('test')} {symptom.finding.message}".lower()
+        said = symptom.finding.message.lower()
         return _overlap(cause, symptom) and any(word in said for word in words)
 
     return test
 
 
 _NO_CUDA = "fabric.version_mismatch fabric.not_ready"
-_PCIE = "pcie.width_degraded pcie.generation_degraded pcie.bridge_degraded pcie.bridge_limited pcie.slot_limited"
+_PCIE = (
+    "pcie.width_degraded pcie.generation_degraded expect.pcie_width expect.pcie_generation pcie.bridge_degraded "
+    "pcie.bridge_limited pcie.slot_limited"
+)
 _THROTTLED = "clock.power_brake clock.thermal gpu.too_hot clock.hw_slowdown power.limit_lowered clock.locked"
 _BAD_MEMORY = "memory.remap_failed ecc.sram_threshold ecc.uncorrected memory.remap_pending"
 _BAD_LINK = "nvlink.down nvlink.rate_low nvlink.errors"
@@ -97,7 +96,7 @@ _BAD_LINK = "nvlink.down nvlink.rate_low nvlink.errors"
 # what is already a symptom can still pass its own symptoms on.
 _LINKS: tuple[tuple[str, str, Test], ...] = (
     (_GONE, "*", _same_gpu),
-    (_GONE, "expect.gpus", _anywhere),
+    (_GONE, "expect.gpus kernel.sxid", _anywhere),
     (_GONE, _JOB_STOPPED, _shared_job),
     (_GONE, "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
     (_GONE, "nvlink.down", _far_end),
@@ -119,7 +118,6 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
     ("nccl.iommu_suspected", "probe.hung", _collective),
     ("nccl.shm_small nccl.memlock_low", "nccl.incomplete probe.error probe.blocked", _collective),
-    ("rdma.memlock_low", "probe.error probe.blocked", _in_area("rdma")),
     ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow", _same_nic),
     ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
     ("kernel.xid", _STOPPED, _same_gpu),

@@ -1,21 +1,25 @@
-"""The few readings of a host that outlive its own judgement: they are compared across a fleet, and fill a large report."""
+"""The few readings of a host that are compared across a fleet, and that stand for it in a large report."""
 
 from collections.abc import Iterator
 
 from gpuqual.evidence import Measurement, Readings
+from gpuqual.hardware.catalogue import is_slice
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.speed import is_large, settled
 
 _OF_HOST = (
-    "host.cpu host.kernel host.memory_bytes host.memlock_bytes host.shm_bytes gpu.count "
-    "driver.version driver.cuda_version nccl.version nccl.plugin dcgm.version"
-).split()
-_OF_GPU = "gpu.name gpu.uuid gpu.serial gpu.vbios gpu.vendor gpu.hidden gpu.memory_bytes gpu.ecc_enabled".split()
-_IF_TRUE = ("gpu.mig_enabled", "gpu.busy")
+    *("host.cpu", "host.kernel", "host.memory_bytes", "host.memlock_bytes", "host.shm_bytes", "gpu.count", "nic.count"),
+    *("driver.version", "driver.cuda_version", "nccl.version", "nccl.plugin", "dcgm.version"),
+)
+_OF_GPU = (
+    *("gpu.name", "gpu.uuid", "gpu.serial", "gpu.vbios", "gpu.vendor"),
+    *("gpu.memory_bytes", "gpu.ecc_enabled", "gpu.power_limit_default"),
+)
+_IF_TRUE = ("gpu.hidden", "gpu.mig_enabled", "gpu.busy")
 _OF_PORT = (
-    "nic.state nic.rate nic.slot_rate nic.link_layer nic.mtu nic.firmware nic.board "
-    "fabric.leaf collective.gdr collective.transport"
-).split()
+    *("nic.state", "nic.rate", "nic.slot_rate", "nic.link_layer", "nic.mtu", "nic.firmware", "nic.board"),
+    *("fabric.leaf", "collective.gdr", "collective.transport"),
+)
 
 # The speeds that stand for a GPU: the metric, and the labels that choose among its readings, in order of preference.
 _GPU_SPEEDS: tuple[tuple[str, tuple[dict[str, str | None], ...]], ...] = (
@@ -34,6 +38,8 @@ def digest(node: Node) -> list[Measurement]:
     for gpu in node.all_gpus:
         kept += (gpu.last(metric) for metric in _OF_GPU)
         kept += (next((each for each in gpu.find(metric) if each.value), None) for metric in _IF_TRUE)
+        if is_slice(gpu):  # only slices of one size are peers
+            kept.append(gpu.last("gpu.multiprocessors"))
         kept += _gpu_speeds(gpu)
     for metric in _OF_PORT:
         kept += {(each.labels.get("nic"), each.labels.get("port")): each for each in node.find(metric)}.values()
@@ -53,7 +59,9 @@ def _gpu_speeds(gpu: Gpu) -> Iterator[Measurement]:
 def _is_plain(reading: Measurement) -> bool:
     labels = reading.labels
     unusual = (
-        labels.get("memory") == "pageable" or labels.get("mode") == "bi" or labels.get("concurrency") == "together"
+        labels.get("memory", "pinned") != "pinned"
+        or labels.get("mode") == "bi"
+        or labels.get("concurrency") == "together"
     )
     return not (unusual and reading.metric == "transfer.bandwidth") and is_large(reading)
 

@@ -1,4 +1,4 @@
-"""A host's RDMA ports, and which of them carry the compute fabric. Servers also have storage, management and spare ones."""
+"""Which of a host's RDMA ports carry the compute fabric. Servers also have storage, management and spare ones."""
 
 from collections import Counter
 from collections.abc import Hashable

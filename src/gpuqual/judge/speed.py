@@ -21,7 +21,8 @@ INTERMITTENT = Check(
 )
 
 REFERENCE = Band(0.15, 0.35)
-LARGE_BYTES = 16_000_000  # a smaller copy measures its own start, more than the link
+LARGE_BYTES = 16_000_000  # a smaller copy measures its own start, as well as the link
+_LARGE_BATCHED_BYTES = 4_000_000  # gpuqual's own copies are queued back to back, and shrink to fit free memory
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class _Shortfall(NamedTuple):
 
     def __str__(self) -> str:
         reading, bar = self.reading, self.bar
-        return f"{self.speed.what} is {amount(reading.number)} {reading.unit} against {amount(bar.standard.value)} {bar.name}"
+        against = f"{amount(bar.standard.value)} {bar.name}"
+        return f"{self.speed.what} is {amount(reading.number)} {reading.unit} against {against}"
 
 
 def amount(value: float) -> str:
@@ -93,7 +95,7 @@ def size_of(reading: Measurement) -> int | None:
 def is_large(reading: Measurement) -> bool:
     """Tools that print no size copy 160 MB or more."""
     size = size_of(reading)
-    return size is None or size >= LARGE_BYTES
+    return size is None or size >= (_LARGE_BATCHED_BYTES if "concurrency" in reading.labels else LARGE_BYTES)
 
 
 def settled(readings: Sequence[Measurement], *, lower_is_better: bool = False) -> Measurement:
@@ -162,7 +164,9 @@ def _is_retake(reading: Measurement) -> bool:
 
 def _standard(group: list[tuple[Speed, float]]) -> Standard | None:
     first = group[0][0]
-    return first.peers and standard([value for _, value in group], first.peers, lower_is_better=first.lower_is_better)
+    if first.peers is None:
+        return None
+    return standard([value for _, value in group], first.peers, lower_is_better=first.lower_is_better)
 
 
 _AT_FLOOR = Band(0, 0)

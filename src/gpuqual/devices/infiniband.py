@@ -1,0 +1,118 @@
+"""RDMA adapters, InfiniBand and RoCE alike, as sysfs shows them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuqual.devices import sysfs
+from gpuqual.devices.pci import Bus, PciDevice
+from gpuqual.evidence import pci_address
+
+_COUNTERS = {
+    "counters": (
+        *("link_downed", "link_error_recovery", "symbol_error", "port_rcv_errors", "local_link_integrity_errors"),
+        *("excessive_buffer_overrun_errors", "port_rcv_remote_physical_errors", "port_rcv_switch_relay_errors"),
+        *("port_xmit_discards", "port_xmit_constraint_errors", "port_rcv_constraint_errors", "VL15_dropped"),
+        "port_xmit_wait",
+    ),
+    "hw_counters": ("packet_seq_err", "local_ack_timeout_err", "implied_nak_seq_err", "rnr_nak_retry_err"),
+}
+_RDMA_MTUS = (4096, 2048, 1024, 512, 256)
+_ROCE_HEADER_BYTES = 96  # what the kernel takes off the Ethernet MTU
+_FIRST_DMABUF_KERNEL = (5, 12)
+
+
+class Port:
+    def __init__(self, root: Path, folder: Path) -> None:
+        self._root, self._folder = root, folder
+        self.number = folder.name
+
+    def _state(self, name: str) -> str | None:
+        """The word of `4: ACTIVE`, in lower case."""
+        word = sysfs.search(self._folder / name, r"^(?:\d+: )?(.+)$")
+        return word and word.lower()
+
+    @property
+    def state(self) -> str | None:
+        return self._state("state")
+
+    @property
+    def physical_state(self) -> str | None:
+        return self._state("phys_state")
+
+    @property
+    def link_layer(self) -> str | None:
+        return self._state("link_layer")
+
+    @property
+    def rate(self) -> float | None:
+        """Gb/s."""
+        rate = sysfs.search(self._folder / "rate", r"^(\d+(?:\.\d+)?) Gb/sec")
+        return float(rate) if rate else None
+
+    @property
+    def mtu(self) -> int | None:
+        """RoCE's follows from its network device's. sysfs does not show InfiniBand's."""
+        device = sysfs.text(self._folder / "gid_attrs/ndevs/0") if self.link_layer == "ethernet" else None
+        frame = sysfs.integer(self._root / "sys/class/net" / device / "mtu") if device else None
+        return next((mtu for mtu in _RDMA_MTUS if frame and mtu <= frame - _ROCE_HEADER_BYTES), None)
+
+    def errors(self) -> Iterator[tuple[str, int]]:
+        for folder, names in _COUNTERS.items():
+            for name in names:
+                count = sysfs.integer(self._folder / folder / name)
+                if count is not None:
+                    yield name, count
+                elif name == names[0] and sysfs.exists(self._folder / folder / name):
+                    break  # the firmware manages this port, and each read that it refuses goes into the kernel log
+
+
+class Adapter:
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.name = folder.name
+        self.firmware = sysfs.text(folder / "fw_ver")
+        self.board = sysfs.text(folder / "board_id")
+        self.ports = [Port(root, port) for port in sorted((folder / "ports").glob("[0-9]*"))]
+        address = pci_address((folder / "device").resolve().name)
+        self.pci: PciDevice | None = Bus(root).device(address) if address else None  # software RoCE has none
+
+
+def adapters(root: Path) -> list[Adapter]:
+    folders = sorted((root / "sys/class/infiniband").glob("*"), key=lambda folder: (len(folder.name), folder.name))
+    return [Adapter(root, folder) for folder in folders]
+
+
+def adapters_on_bus(root: Path) -> int | None:
+    """The functions that can only be RDMA adapters, whether or not a driver has them; None if the bus is not shown."""
+    devices = [PciDevice(folder) for folder in (root / "sys/bus/pci/devices").glob("*")]
+    return sum(map(_is_rdma, devices)) if devices else None
+
+
+def _is_rdma(device: PciDevice) -> bool:
+    code = (sysfs.text(device.folder / "class") or "").removeprefix("0x")[:4]
+    mellanox_or_efa = device.vendor == "15b3" or device.id.startswith("1d0f:efa")
+    return code in ("0207", "0c06") or (code.startswith("02") and mellanox_or_efa)
+
+
+def gpudirect(root: Path) -> str | None:
+    """How adapters can reach an NVIDIA GPU's memory: peermem, dmabuf or none. None if its driver is not shown."""
+    if any(sysfs.exists(root / "sys" / path) for path in ("module/nvidia_peermem", "kernel/mm/memory_peers/nv_mem")):
+        return "peermem"
+    driver = sysfs.text(root / "proc/driver/nvidia/version")
+    if driver is None:
+        return None
+    kernel = tuple(map(int, re.findall(r"\d+", sysfs.text(root / "proc/sys/kernel/osrelease") or "")[:2]))
+    return "dmabuf" if "Open Kernel Module" in driver and kernel >= _FIRST_DMABUF_KERNEL else "none"
+
+
+def path_between(first: PciDevice, second: PciDevice) -> str:
+    """How far apart two devices are, in nvidia-smi's words."""
+    above = [[bridge.address for bridge in device.ancestors] for device in (first, second)]
+    shared = [address for address in above[0] if address in above[1]]
+    if shared:
+        # Under one switch, only each device's own downstream port lies below the bridge that they share.
+        return "PIX" if all(len(bridges) - len(shared) <= 1 for bridges in above) else "PXB"
+    host_bridges = {(device.ancestors or [device])[-1].folder.parent for device in (first, second)}
+    if len(host_bridges) == 1:
+        return "PHB"
+    return "NODE" if first.numa_node == second.numa_node else "SYS"

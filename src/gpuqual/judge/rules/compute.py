@@ -1,0 +1,156 @@
+"""Compute: the rates of FMA and GEMM, and whether their results were right."""
+
+from collections.abc import Iterator
+
+from gpuqual.evidence import Labels, Measurement
+from gpuqual.hardware.catalogue import Figure
+from gpuqual.judge.bounds import ceilings_of, highest
+from gpuqual.judge.lacking import lacking
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.peers import COMPUTE, Band
+from gpuqual.judge.rule import Check, Implausible, Note, Proven, Rules
+from gpuqual.judge.speed import Speed, judge_speeds, settled, span
+
+AREA = "compute"
+
+WRONG_RESULTS = Check(
+    "compute.wrong_results",
+    AREA,
+    "hardware",
+    "An FMA or GEMM gave a wrong answer",
+    "One wrong result",
+    "Take the GPU out of service: it corrupts work silently. Run the maker's diagnostic, and return it.",
+)
+SLOW = Check(
+    "compute.slow",
+    AREA,
+    "hardware",
+    "FMA or GEMM is slow",
+    "15% under its peers, 40% under a healthy one, or a gross share of the ceiling",
+    "Check its clocks, power and temperature under load. Reset it and run again; if it stays slow, return it.",
+)
+UNTESTED = Check(
+    "compute.untested",
+    AREA,
+    "evidence",
+    "GEMM did not run, or not in every type that the GPU has",
+    "Optional at the quick level",
+    "Install a torch build that supports this GPU; `gpuqual doctor` names it.",
+)
+
+# Shares of the datasheet's peak. Healthy GEMMs reach 51% to 112% of it, and the low end is the cards that their power
+# limit holds back. FMA draws less power, so a server GPU runs it near its peak.
+_OF_PEAK_GEMM = Band(0.60, 0.75)
+_OF_PEAK_FMA = Band(0.30, 0.50)
+_OF_UNKNOWN_PEAK_FMA = Band(0.50, 0.62)
+_OF_UNKNOWN_PEAK_TENSOR = Band(0.90, 1)  # an H20 has a quarter of what its architecture allows
+_OF_HEALTHY_GEMM = Band(0.20, 0.40)
+_LOW_POWER_W = 150
+_TIMER_SLACK = 1.03
+_BOOST_SLACK = 1.35  # consumer cards boost past the clock that they report
+
+
+def wrong_results(node: Node) -> Iterator[Note]:
+    for gpu in node.all_gpus:
+        if wrong := [count for count in gpu.every("compute.errors") if count.value]:
+            total = sum(count.number for count in wrong)
+            work = ", ".join(dict.fromkeys(_name(*_work(count)) for count in wrong))
+            message = f"{gpu}: {total:,.0f} of its results were wrong ({work})."
+            yield WRONG_RESULTS.fail(gpu.labels, message, observed=total, limit=0, cites=wrong)
+
+
+def speeds(node: Node) -> Iterator[Note]:
+    found = []
+    for gpu in node.gpus:
+        by_work: dict[tuple[str, str], list[Measurement]] = {}
+        for reading in gpu.find("compute.throughput"):
+            by_work.setdefault(_work(reading), []).append(reading)
+        found += [_speed(gpu, dtype, kernel, readings) for (dtype, kernel), readings in by_work.items()]
+    yield from judge_speeds(node, SLOW, found)
+    names = {speed.what for speed in found}
+    shown: list[str] = [name for name in ("bf16 GEMM", "fp16 GEMM", "fp32 GEMM") if name in names][:1]
+    shown += [name for name in ("fp32 FMA",) if name in names]
+    if rates := [
+        f"{name} {span(settled(speed.readings).number for speed in found if speed.what == name)}"
+        for name in shown or sorted(names)[:1]
+    ]:
+        yield Proven(AREA, f"{', '.join(rates)} TFLOP/s")
+
+
+def evidence(node: Node) -> Iterator[Note]:
+    nothing, no_gemm, unverified = [], [], []
+    for gpu in node.gpus:
+        valid = {_work(reading) for reading in gpu.find("compute.throughput")}
+        if not valid:
+            nothing.append(gpu)
+        elif any(_work(reading) not in valid for reading in gpu.every("compute.throughput")):
+            unverified.append(gpu)
+        elif not any(kernel == "gemm" for _, kernel in valid):
+            no_gemm.append(gpu)
+    tool = "a GEMM benchmark, or use `gpuqual run`"
+    yield from lacking(node, AREA, "valid FMA or GEMM rate", nothing, probe="fma", tool=tool)
+    yield from lacking(node, AREA, "valid rate in every type", unverified, probe="gemm", tool=tool)
+    for gap in lacking(node, AREA, "GEMM rate", no_gemm, probe="gemm", tool=tool):
+        yield gap if node.beyond_quick else UNTESTED.warn(gap.labels, f"There is {gap.reason.rstrip('.')}.")
+    if (skipped := node.find("compute.skipped")) and not node.is_cpu:
+        types = ", ".join(dict.fromkeys(_work(each)[0] for each in skipped))
+        yield UNTESTED.warn(node.labels, f"GEMM was not tested in {types}: {skipped[0].value}", cites=skipped)
+
+
+def impossible_rates(node: Node) -> Iterator[Implausible]:
+    for gpu in node.all_gpus:
+        for reading in gpu.find("compute.throughput"):
+            if bound := _bound(gpu, *_work(reading)):
+                slack = _TIMER_SLACK if gpu.model and gpu.model.data_centre and bound.sourced else _BOOST_SLACK
+                if reading.number > bound.value * slack:
+                    yield Implausible(reading, "exceed what the multiprocessors can do at their top clock", bound.value)
+
+
+def ceiling(node: Node, metric: str, labels: Labels) -> float | None:
+    if metric != "compute.throughput" or "dtype" not in labels:
+        return None
+
+    def reachable(gpu: Gpu) -> Figure | None:
+        bound = _bound(gpu, labels["dtype"], labels.get("kernel", "gemm"))
+        return bound if not bound or (gpu.model and gpu.model.data_centre) else bound.times(_BOOST_SLACK)
+
+    return highest(node, labels, reachable)
+
+
+def _work(reading: Measurement) -> tuple[str, str]:
+    return reading.labels.get("dtype", "fp32"), reading.labels.get("kernel", "gemm")
+
+
+def _name(dtype: str, kernel: str) -> str:
+    return f"{dtype} {kernel.upper()}"
+
+
+def _bound(gpu: Gpu, dtype: str, kernel: str) -> Figure | None:
+    bound = ceilings_of(gpu).compute(dtype, kernel)
+    peak = gpu.model and gpu.model.peak_for(dtype, kernel)
+    return peak if bound and peak and peak.value > bound.value else bound
+
+
+def _speed(gpu: Gpu, dtype: str, kernel: str, readings: list[Measurement]) -> Speed:
+    speed = Speed(gpu, _name(dtype, kernel), readings, peers=COMPUTE, ceiling=_bound(gpu, dtype, kernel))
+    if dtype == "int8" or speed.ceiling is None:  # torch's int8 GEMM runs far under the datasheet
+        return speed
+    model = gpu.model
+    peak = model and model.peak_for(dtype, kernel)
+    power = gpu.number("gpu.power_limit_default") or (model.power_w if model else 0)
+    # AMD's fp32 peak needs packed instructions, which plain FMA code does not use.
+    near_peak = kernel == "fma" and power > _LOW_POWER_W and not str(ceilings_of(gpu).architecture).startswith("gfx")
+    if model and peak:
+        band, share = _OF_PEAK_FMA if near_peak else _OF_PEAK_GEMM, peak.value / speed.ceiling.value
+        speed.of_ceiling = Band(1 - (1 - band.warn) * share, 1 - (1 - band.fail) * share if peak.sourced else 1)
+        if kernel == "gemm":
+            speed.reference = model.healthy.get(dtype) or model.healthy.get("bf16" if dtype == "fp16" else "")
+            speed.of_reference, speed.floor = _OF_HEALTHY_GEMM, model.floor.get(dtype)
+    elif dtype == "fp32":  # the one type that no model has less of than its architecture
+        speed.of_ceiling = _OF_UNKNOWN_PEAK_FMA if near_peak else _OF_PEAK_GEMM
+    elif dtype != "fp64":
+        speed.of_ceiling = _OF_UNKNOWN_PEAK_TENSOR
+    return speed
+
+
+RULES = Rules(node=(wrong_results, speeds, evidence), screens=(impossible_rates,), ceiling=ceiling)

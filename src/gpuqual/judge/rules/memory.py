@@ -1,0 +1,207 @@
+"""Memory: transfers to and from the host, the device's own bandwidth, and whether it keeps what is written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpuqual.evidence import Measurement
+from gpuqual.hardware.catalogue import Figure, is_slice
+from gpuqual.judge.bounds import ceilings_of
+from gpuqual.judge.lacking import lacking
+from gpuqual.judge.node import Gpu, Node
+from gpuqual.judge.pcie_path import PciePaths
+from gpuqual.judge.peers import DEVICE_MEMORY, HOST_TRANSFER, Band
+from gpuqual.judge.rule import Check, Note, Proven, Rules
+from gpuqual.judge.rules.memory_bounds import ceiling, impossible_rates
+from gpuqual.judge.speed import Speed, is_large, judge_speeds, settled, size_of, span
+
+AREA = "memory"
+
+WRONG_DATA = Check(
+    "memory.wrong_data",
+    AREA,
+    "hardware",
+    "Data read back from the GPU differs from what was written",
+    "One wrong word",
+    "Take the GPU out of service. Run NVIDIA's field diagnostic or the maker's own, and return it.",
+)
+SLOW_MEMORY = Check(
+    "memory.slow",
+    AREA,
+    "hardware",
+    "Device memory is slow",
+    "10% under its peers, 25% under a healthy one, under its maker's floor, or under 40% of the ceiling",
+    "Check its memory clock and temperature under load. Reset it and run again; if it stays slow, return it.",
+)
+SLOW_TRANSFER = Check(
+    "transfer.slow",
+    AREA,
+    "hardware",
+    "Large pinned copies to or from the host are slow",
+    "25% under its peers, 35% under a healthy one, or under 45% of the link's ceiling",
+    "Check the PCIe link under load and the host memory on its NUMA node. Reseat the GPU or its riser.",
+)
+
+_DIRECTIONS = {"h2d": "host to device", "d2h": "device to host"}
+_OF_DRAM = Band(0.40, 0.60)  # healthy readings are 74% to 93% of the ceiling
+_OF_HEALTHY_DRAM = Band(0.12, 0.25)
+_OF_LINK = Band(0.43, 0.55)  # healthy readings are 61% to 88%
+_OF_BRIEF_COPY = Band(0.70, 0.85)
+_SHARED_LINK = Band(0.55, 1)  # two GPUs may share an uplink that a third has to itself
+_BRIEF_SECONDS = 100e-6  # a shorter copy spends much of its time starting
+
+
+def wrong_data(node: Node) -> Iterator[Note]:
+    for gpu in node.all_gpus:
+        if wrong := [count for count in gpu.every("memory.errors") if count.value]:
+            total = sum(count.number for count in wrong)
+            tests = ", ".join(dict.fromkeys(count.labels.get("pattern", "memory") for count in wrong))
+            message = f"{gpu}: {total:,.0f} of the words read back were wrong ({tests})."
+            yield WRONG_DATA.fail(gpu.labels, message, observed=total, limit=0, cites=wrong)
+
+
+def speeds(node: Node) -> Iterator[Note]:
+    """Also decides whether the evidence is enough."""
+    paths = PciePaths(node)
+    on_device = [speed for gpu in node.gpus for speed in _device_speeds(gpu)]
+    transfers = [speed for gpu in node.gpus for speed in _transfer_speeds(node, gpu, paths)]
+    yield from judge_speeds(node, SLOW_MEMORY, on_device)
+    yield from judge_speeds(node, SLOW_TRANSFER, transfers)
+
+    if node.plan.command == "bandwidth":
+        yield from _any_copy(node)
+        return
+    tool = "nvbandwidth or bandwidthTest"
+    for name in _DIRECTIONS.values():
+        without = _without(node, [speed for speed in transfers if speed.what == name])
+        yield from lacking(node, AREA, f"large pinned copy from {name}", without, probe="transfers", tool=tool)
+    without = _without(node, on_device)
+    without += [gpu for gpu in node.gpus if gpu not in without and _has_unverified_kernel(gpu)]
+    yield from lacking(node, AREA, "valid device memory bandwidth", without, probe="stream", tool=tool)
+    if on_device:
+        yield Proven(AREA, _summary(on_device, transfers))
+
+
+def _any_copy(node: Node) -> Iterator[Note]:
+    """The user of that command chose the sizes and directions, so any valid copy is enough."""
+    without = [gpu for gpu in node.gpus if not gpu.find("transfer.bandwidth")]
+    yield from lacking(node, AREA, "valid copy", without, probe="sweep", tool="bandwidthTest")
+    if copies := node.find("transfer.bandwidth"):
+        yield Proven(AREA, f"verified copies at {span(copy.number for copy in copies)} GB/s")
+
+
+def _without(node: Node, found: Sequence[Speed]) -> list[Gpu]:
+    measured = {id(speed.part) for speed in found}
+    return [gpu for gpu in node.gpus if id(gpu) not in measured]
+
+
+def _has_unverified_kernel(gpu: Gpu) -> bool:
+    readings = gpu.every("memory.bandwidth")
+    valid = {each.labels.get("kernel") for each in readings if each.valid}
+    return any(each.labels.get("kernel") not in valid for each in readings)
+
+
+def _grouped(readings: list[Measurement], *names: str) -> dict[tuple[str | None, ...], list[Measurement]]:
+    groups: dict[tuple[str | None, ...], list[Measurement]] = {}
+    for reading in readings:
+        groups.setdefault(tuple(map(reading.labels.get, names)), []).append(reading)
+    return groups
+
+
+def _device_speeds(gpu: Gpu) -> Iterator[Speed]:
+    for (kernel,), readings in _grouped(gpu.find("memory.bandwidth"), "kernel").items():
+        yield _device_speed(gpu, kernel or "copy", readings)
+    copies = [each for each in gpu.find("transfer.bandwidth", direction="d2d") if is_large(each)]
+    for (test,), readings in _grouped(copies, "test").items():
+        # The caches favour some sizes, so only the largest stands for the memory.
+        size = max(size_of(each) or 0 for each in readings)
+        speed = _device_speed(gpu, "device to device", [each for each in readings if (size_of(each) or 0) == size])
+        brief = size and speed.ceiling and 2 * size / (speed.ceiling.value * 1e9) < _BRIEF_SECONDS
+        speed = replace(speed, reference=None, floor=None, of_ceiling=_OF_BRIEF_COPY) if brief else speed
+        yield replace(speed, group=(test, size))
+
+
+def _device_speed(gpu: Gpu, what: str, readings: list[Measurement]) -> Speed:
+    healthy = gpu.model.healthy if gpu.model else {}
+    floor = gpu.model.floor.get("memory") if gpu.model else None
+    like = {"add": "triad", "scale": "copy", "device to device": "copy"}.get(what, what)
+    mixed = like in ("copy", "triad")  # the published figures are of reads and writes together
+    return Speed(
+        gpu,
+        what,
+        readings,
+        peers=DEVICE_MEMORY,
+        group=gpu.flag("gpu.ecc_enabled"),  # on GDDR, ECC takes its share of the bus
+        ceiling=ceilings_of(gpu).dram,
+        of_ceiling=None if floor and mixed else _OF_DRAM,
+        reference=(healthy.get(like) or healthy.get("copy")) if mixed else None,
+        of_reference=_OF_HEALTHY_DRAM,
+        floor=floor if mixed else None,
+    )
+
+
+def _transfer_speeds(node: Node, gpu: Gpu, paths: PciePaths) -> Iterator[Speed]:
+    copies = [
+        each
+        for each in gpu.find("transfer.bandwidth")
+        if each.labels.get("direction") in (*_DIRECTIONS, "both")
+        and each.labels.get("memory", "pinned") == "pinned"  # other copies run at the processor's pace
+        and is_large(each)
+    ]
+    if not copies:
+        return
+    link, is_full = _link(gpu, paths)
+    healthy = gpu.model.healthy if gpu.model and is_full else {}
+    by_design = _lanes_by_design(node, gpu)
+    for key, readings in _grouped(copies, "direction", "mode", "concurrency", "test").items():
+        direction, mode, concurrency, test = str(key[0]), *key[1:]
+        speed = Speed(gpu, _DIRECTIONS.get(direction, "both ways"), readings, group=(test, by_design))
+        speed.ceiling = link and link.times(2 if direction == "both" else 1)
+        if direction == "both" or mode == "bi" or concurrency == "together":
+            how = " (duplex)" * (mode == "bi") + " (all GPUs at once)" * (concurrency == "together")
+            band = _SHARED_LINK if concurrency == "together" else HOST_TRANSFER
+            yield replace(speed, what=speed.what + how, peers=band, may_fail=False)
+        else:
+            local = gpu.flag("transfer.numa_local") is not False if node.plan.live else test  # nvbandwidth binds itself
+            doubt = "" if local else "it may have run on another NUMA node than the GPU's"
+            yield replace(
+                speed, peers=HOST_TRANSFER, of_ceiling=_OF_LINK, reference=healthy.get(direction), doubt=doubt
+            )
+
+
+def _link(gpu: Gpu, paths: PciePaths) -> tuple[Figure | None, bool]:
+    """The rate that the slot and the bridges above it allow, and whether it is known to be all that the model takes."""
+    ceilings = ceilings_of(gpu)
+    link = ceilings.host_link
+    if link is None or ceilings.c2c:
+        return link, ceilings.c2c
+    if link is ceilings.model_link:
+        return Figure(link.value), False  # the host may be older than the GPU
+    path = paths.narrowest(gpu.text("gpu.pci_address"))
+    fastest = max((each.number for each in gpu.find("transfer.bandwidth", direction="h2d")), default=0)
+    if path and fastest <= path < link.value:  # a virtual bridge may claim any rate, and a faster copy disproves it
+        link = Figure(path, "the narrowest link above it")
+    return link, ceilings.model_link is not None and link.value >= ceilings.model_link.value
+
+
+def _lanes_by_design(node: Node, gpu: Gpu) -> float | None:
+    """The width of a narrow slot that was ordered or is specified; GPUs in wider ones are then no peers."""
+    lanes = gpu.number("pcie.width_max")
+    least = node.expect.pcie_width or (gpu.model.pcie_width_min if gpu.model else 16)
+    return lanes if lanes and least <= lanes < 16 else None
+
+
+def _summary(on_device: list[Speed], transfers: list[Speed]) -> str:
+    what = "triad" if any(speed.what == "triad" for speed in on_device) else on_device[0].what
+    shown = [(speed, settled(speed.readings).number) for speed in on_device if speed.what == what]
+    summary = f"{what} {span(value for _, value in shown)} GB/s"
+    whole = [
+        (speed.ceiling, value) for speed, value in shown if isinstance(speed.part, Gpu) and not is_slice(speed.part)
+    ]
+    if shares := [value / limit.value for limit, value in whole if limit]:
+        summary += f", {min(shares):.0%} of the ceiling"
+    if host := [settled(speed.readings).number for speed in transfers if speed.what in _DIRECTIONS.values()]:
+        summary += f"; host copies {span(host)} GB/s"
+    return summary
+
+
+RULES = Rules(node=(wrong_data, speeds), screens=(impossible_rates,), ceiling=ceiling)

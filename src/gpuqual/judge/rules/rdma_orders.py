@@ -1,0 +1,64 @@
+"""The RDMA ports against what was ordered."""
+
+from collections.abc import Iterator
+
+from gpuqual.judge.node import Node
+from gpuqual.judge.ports import Rails
+from gpuqual.judge.results import Gap
+from gpuqual.judge.rule import Check, Note
+from gpuqual.judge.rules.rdma_ports import AREA, RATE_LOW, blame, names
+
+_AS_ORDERED = "Have the supplier correct it, or correct the policy."
+EXPECT_NICS = Check(
+    "expect.nics",
+    AREA,
+    "hardware",
+    "Fewer active ports of the compute fabric than were ordered",
+    "expect.nics",
+    "Look for the adapters in lspci, reseat those that are absent, and check the cables of those that are down.",
+    always=True,
+)
+EXPECT_RATE = Check(
+    "expect.nic_rate", AREA, "configuration", "A port is slower than ordered", "expect.nic_rate", RATE_LOW.action, True
+)
+EXPECT_FIRMWARE = Check(
+    "expect.nic_firmware",
+    AREA,
+    "configuration",
+    "Other firmware than ordered",
+    "expect.nic_firmware",
+    _AS_ORDERED,
+    True,
+)
+
+
+def as_ordered(node: Node, rails: Rails) -> Iterator[Note]:
+    expect, ports = node.expect, rails.ports
+    if expect.nics is not None and len(ports) < expect.nics and (node.find("nic.state") or node.find("nic.count")):
+        seen = f" ({names(ports)})" if ports else ""
+        message = f"{len(ports)} of the {expect.nics} ordered ports are active{seen}."
+        yield EXPECT_NICS.fail(node.labels, message, observed=len(ports), limit=expect.nics)
+    if expect.nic_rate is not None:
+        # NCCL's log gives the rates of the adapters that it used, and no states.
+        rates = {str(port): (port.nic, port.rate) for port in ports} or {
+            each.labels["nic"]: (each.labels["nic"], each.number)
+            for each in node.find("nic.rate", port=None)
+            if "nic" in each.labels
+        }
+        slow = {name: found for name, found in rates.items() if found[1] and found[1] < expect.nic_rate}
+        if slow:
+            nic, rate = next(iter(slow.values()))
+            labels = node.labels | ({"nic": nic} if len(slow) == 1 else {})
+            message = f"{', '.join(slow)}: the port runs at {rate:g} Gb/s, and {expect.nic_rate:g} was ordered."
+            yield EXPECT_RATE.fail(labels, message, observed=rate, limit=expect.nic_rate)
+        elif not rates and node.find("nic.count") and expect.nics is None:
+            message = f"No port is active, and {expect.nic_rate:g} Gb/s was ordered."
+            yield EXPECT_RATE.fail(node.labels, message, observed=0, limit=expect.nic_rate)
+    wanted = expect.nic_firmware
+    if odd := [port for port in ports if wanted and port.firmware and not f"{port.firmware}.".startswith(f"{wanted}.")]:
+        message = f"{names(odd)}: the firmware is {odd[0].firmware}, and {wanted} was ordered."
+        yield EXPECT_FIRMWARE.fail(blame(node, odd), message, observed=odd[0].firmware, limit=wanted)
+    if (wanted and not any(port.firmware for port in ports)) or (expect.nic_rate and ports and not rails.rate):
+        yield Gap(
+            AREA, node.labels, "the ports' rate or firmware was ordered, and is not shown", "Add ibstat's output."
+        )

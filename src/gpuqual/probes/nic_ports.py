@@ -1,0 +1,71 @@
+"""The RDMA ports' states and counters, before the load and after it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from gpuqual.devices.infiniband import Adapter, adapters, adapters_on_bus, gpudirect, path_between
+from gpuqual.devices.pci import Bus
+from gpuqual.evidence import AREAS, Measurement, Value, measured
+from gpuqual.hardware.ceilings import pcie
+from gpuqual.probes.probe import Context, Probe, Where
+
+
+def _measure(phase: str, context: Context) -> Iterator[Measurement]:
+    root = context.settings.host_root
+    found = adapters(root)
+    if phase == "before":
+        yield measured("nic.count", len(found))
+        yield from _known({"nic.on_bus": adapters_on_bus(root), "rdma.gpudirect": gpudirect(root) if found else None})
+        for adapter in found:
+            yield from _describe(adapter, context)
+    present = set()
+    for adapter in found:
+        for port in adapter.ports:
+            present.add((adapter.name, port.number))
+            facts: dict[str, Value | None] = {
+                "nic.state": port.state,
+                "nic.physical_state": port.physical_state,
+                "nic.link_layer": port.link_layer,
+                "nic.rate": port.rate if adapter.pci else None,  # software RoCE makes its rate up
+                "nic.mtu": port.mtu,
+            }
+            yield from _known(facts, nic=adapter.name, port=port.number, phase=phase)
+            for counter, count in port.errors():
+                yield measured("nic.errors", count, nic=adapter.name, port=port.number, counter=counter, phase=phase)
+    for earlier in context.known.find("nic.state", phase="before") if phase == "after" else ():
+        nic, number = earlier.labels["nic"], earlier.labels["port"]
+        if (nic, number) not in present:
+            yield measured("nic.state", "gone", nic=nic, port=number, phase=phase)
+
+
+def _known(facts: dict[str, Value | None], **labels: str) -> Iterator[Measurement]:
+    for metric, value in facts.items():
+        if value is not None:
+            reading = measured(metric, value)
+            reading.labels = dict(labels)
+            yield reading
+
+
+def _describe(adapter: Adapter, context: Context) -> Iterator[Measurement]:
+    yield from _known({"nic.firmware": adapter.firmware, "nic.board": adapter.board}, nic=adapter.name)
+    if (device := adapter.pci) is None:
+        return
+    # A hypervisor's bridges claim any rate.
+    links = [device] if context.known.flag("host.virtual") else [device, *device.ancestors]
+    rates = [pcie(link.generation("max") or 0, link.width("max") or 0) for link in links]
+    slot = min((round(rate * 8, 1) for rate in rates if rate), default=None)
+    facts: dict[str, Value | None] = {
+        "nic.pci_address": device.address,
+        "nic.numa_node": device.numa_node,
+        "nic.slot_rate": slot,
+    }
+    yield from _known(facts, nic=adapter.name)
+    bus = Bus(context.settings.host_root)
+    for address in context.known.find("gpu.pci_address"):
+        if (gpu := bus.device(str(address.value))).vendor:
+            yield measured("topology.path", path_between(gpu, device), gpu=address.labels["gpu"], nic=adapter.name)
+
+
+# Every area asks for it, since what was ordered of the ports is checked whatever --only and --skip say.
+BEFORE = Probe("nic_ports", "rdma", Where.HOST, partial(_measure, "before"), lambda *_: 0.2, also_for=AREAS)
+AFTER = Probe("nic_ports_after", "rdma", Where.HOST, partial(_measure, "after"), lambda *_: 0.2)

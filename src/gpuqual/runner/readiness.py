@@ -1,0 +1,125 @@
+"""What this host lacks for a run. Drivers are asked in child processes, as in any run."""
+
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuqual.devices import perftest, torch_install
+from gpuqual.hardware.catalogue import has_dcgm
+from gpuqual.judge.node import Node
+from gpuqual.judge.policy import Policy
+from gpuqual.judge.results import Report
+from gpuqual.probes import health, nic_ports
+from gpuqual.probes.dcgm import DCGM
+from gpuqual.probes.probe import Settings, Target
+from gpuqual.runner import request
+
+_ENOUGH_BYTES = 2**30
+_STOPPERS = ("gpu.none", "gpu.lost", "gpu.no_driver", "gpu.unresponsive", "driver.", "fabric.", "probe.")
+
+
+class Need(Struct):
+    name: str
+    status: Literal["ok", "missing", "not needed"]
+    detail: str
+    action: str = ""
+
+
+def examine(host_root: Path, deadline: float | None = None) -> list[Need]:
+    policy = Policy()
+    plan = request.plan_run(
+        "doctor", policy, only=["inventory"], allow_cpu=True, deadline=deadline, host_root=host_root
+    )
+    report = request.execute(plan, policy, probes=(health.BEFORE, nic_ports.BEFORE), keep=False)
+    node = Node(plan.hosts[0], report.measurements, plan, policy.expect)
+    return [
+        *_devices(node, report),
+        _torch(node),
+        _dcgm(node, request.settings_of(plan)),
+        _perftest(node),
+        _kernel_log(node),
+        *_limits(node),
+    ]
+
+
+def _devices(node: Node, report: Report) -> Iterator[Need]:
+    stoppers = [each for each in report.findings if each.severity != "info" and each.code.startswith(_STOPPERS)]
+    for finding in stoppers:
+        name = {"driver": "driver or runtime", "fabric": "fabric manager"}.get(finding.code.partition(".")[0], "GPU")
+        yield Need(name, "missing", finding.message, finding.action)
+    usable = [gpu for gpu in node.gpus if gpu.find("gpu.handle")]
+    if node.is_cpu:
+        yield Need("GPU", "missing", "There is none", "To try gpuqual on the CPU, add --allow-cpu.")
+    elif usable:
+        names = ", ".join(dict.fromkeys(str(gpu.name) for gpu in usable))
+        driver = node.text("driver.version")
+        yield Need("GPU", "ok", f"{len(usable)} x {names}{f', on driver {driver}' if driver else ''}")
+    for back_end in sorted({str(gpu.text("gpu.handle")).partition(":")[0] for gpu in usable}):
+        name, package = ("CUDA", "cuda-bindings") if back_end == "cuda" else ("OpenCL", "pyopencl")
+        yield Need(name, "ok", f"{package} {_version(package)} runs the kernels")
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # it is on the path, and was not installed by pip
+        return "of an unknown version"
+
+
+def _torch(node: Node) -> Need:
+    build = torch_install.installed()
+    vendors = {vendor for gpu in node.gpus if (vendor := gpu.text("gpu.vendor"))}
+    if why := torch_install.why_unusable(build, vendors, node.text("driver.cuda_version")):
+        problem, _, remedy = why.partition("; run: ")
+        return Need(
+            "torch", "missing", f"GEMM, nccl, stress and training cannot run: {problem}", remedy and f"Run `{remedy}`."
+        )
+    return Need("torch", "ok", f"torch {build and build.version} runs GEMM, nccl, stress and training")
+
+
+def _dcgm(node: Node, settings: Settings) -> Need:
+    targets = tuple(Target(gpu.index, "", "nvidia") for gpu in node.gpus if has_dcgm(gpu))
+    if not targets:
+        return Need("DCGM", "not needed", "It tests only NVIDIA's data-centre GPUs")
+    if why := DCGM.obstacle(settings, targets, node):
+        problem, _, remedy = why.partition(": ")
+        return Need(
+            "DCGM", "missing", f"{problem}, and the standard level needs it", f"{remedy[:1].upper()}{remedy[1:]}."
+        )
+    return Need("DCGM", "ok", "dcgmi is installed")
+
+
+def _perftest(node: Node) -> Need:
+    if not node.find("nic.state"):
+        return Need("perftest", "not needed", "There is no InfiniBand or RoCE port")
+    if not perftest.installed():
+        action = f"{perftest.INSTALL[:1].upper()}{perftest.INSTALL[1:]}."
+        return Need("perftest", "missing", "The standard level needs it for RDMA bandwidth", action)
+    return Need("perftest", "ok", "It is installed")
+
+
+def _kernel_log(node: Node) -> Need:
+    readable = node.flag("kernel.log_readable")
+    if readable is None:
+        return Need("kernel log", "not needed", "There is no GPU to log errors")
+    if not readable:
+        action = "Run as root, or give a container /dev/kmsg and the SYSLOG capability."
+        return Need("kernel log", "missing", "It cannot be read, so Xid errors go unseen and health warns", action)
+    return Need("kernel log", "ok", "It can be read")
+
+
+def _limits(node: Node) -> Iterator[Need]:
+    for name, metric, user, needed, action in (
+        ("/dev/shm", "host.shm_bytes", "NCCL between GPUs", len(node.gpus) > 1, "Give the container --shm-size=1g."),
+        ("locked memory", "host.memlock_bytes", "RDMA", node.find("nic.state"), "Set `ulimit -l unlimited`."),
+    ):
+        size = node.number(metric) or 0
+        if not needed:
+            yield Need(name, "not needed", f"It matters only for {user}")
+        elif size < _ENOUGH_BYTES:
+            yield Need(name, "missing", f"{size / 2**20:,.0f} MiB is too little for {user}", action)
+        else:
+            yield Need(name, "ok", f"There is enough for {user}")

@@ -14,7 +14,7 @@ class PeerLost(SetupError):
 _SHARED_MEMORY = "shared memory is too small for NCCL; raise it, as with docker run --shm-size=1g"
 _LOCKED_MEMORY = "NCCL could not lock memory; run with ulimit -l unlimited"
 
-# The first that matches holds. NCCL's generic advice follows every one of its errors, so it comes last.
+# The first that matches holds.
 _CAUSES: tuple[tuple[str, type[Exception], str], ...] = (
     (
         r"uncorrectable (ECC|NVLink)|illegal (memory access|instruction)|misaligned address|launch failure"
@@ -37,6 +37,7 @@ _CAUSES: tuple[tuple[str, type[Exception], str], ...] = (
         PeerLost,
         "another rank stopped answering",
     ),
+    (r"Dist(Store|Network)Error", SetupError, "the ranks could not meet"),
     (r"\b(nccl|rccl|gloo)", SetupError, "the collective library failed"),
     (r"\b(CUDA|HIP|cuDNN|NVIDIA)\b|BLAS_STATUS", SetupError, "torch could not use the GPU"),
 )
@@ -48,16 +49,18 @@ def is_refusal(error: Exception) -> bool:
     return isinstance(error, NotImplementedError) or bool(_REFUSAL.search(str(error)))
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]
+def gist(error: Exception) -> str:
+    """The line that says most: the first, unless NCCL gave its own cause."""
+    text = str(error)
+    return (text.partition("Last error:")[2].strip() or text.strip()).partition("\n")[0][:300]
 
 
 def translated(error: Exception) -> Exception | None:
     """The error as a fault of the hardware, the set-up or another rank; None if it is none of those."""
+    text = f"{type(error).__name__}: {error}"
     for pattern, kind, meaning in _CAUSES:
-        for line in str(error).splitlines():
-            if re.search(pattern, line, re.IGNORECASE):
-                return kind(f"{meaning} ({line.strip()[:300]})")
+        if re.search(pattern, text, re.IGNORECASE):
+            return kind(f"{meaning} ({gist(error)})")
     return None
 
 

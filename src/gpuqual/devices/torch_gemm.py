@@ -99,12 +99,12 @@ class Answer:
 
     def __init__(self, a: "torch.Tensor", b: "torch.Tensor", generator: "torch.Generator") -> None:
         self._values = a @ b
-        size = len(a)
-        self._usual = a.std() * b.std() * math.sqrt(size)
-        weights = 1 + torch.rand(size, dtype=torch.float64, device=a.device, generator=generator)
+        rows, columns = self._values.shape
+        self._usual = a.std() * b.std() * math.sqrt(len(b))
+        weights = 1 + torch.rand(columns, dtype=torch.float64, device=a.device, generator=generator)
         residues = self._values.double() @ weights - a.double() @ (b.double() @ weights)
         tolerance = PRECISIONS["fp64" if a.dtype == torch.float64 else "fp32"].tolerance
-        self._wrong_rows = size - (residues.abs() <= tolerance * math.sqrt(size) * self._usual).sum()
+        self._wrong_rows = rows - (residues.abs() <= tolerance * math.sqrt(columns) * self._usual).sum()
 
     def wrong(self, result: "torch.Tensor", tolerance: float) -> "torch.Tensor":
         """A count that stays on the device. NaN is wrong."""

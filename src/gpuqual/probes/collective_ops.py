@@ -1,6 +1,7 @@
 """The six collectives, each with what it must deliver. Sizes and bus bandwidth follow nccl-tests."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
@@ -59,7 +60,7 @@ class Collective:
     @property
     def most_repeats(self) -> int:
         """How many calls in a row can still be checked."""
-        return 200
+        return sys.maxsize
 
     def tolerance(self, repeats: int) -> float:
         return 0

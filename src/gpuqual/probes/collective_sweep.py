@@ -10,7 +10,7 @@ from gpuqual.devices.torch_group import Group
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.collective_ops import OPERATIONS, Collective
 
-_SAMPLER = Sampler(batch_seconds=0.02, max_samples=10, spread=0.01, cap_seconds=0.25)
+_SAMPLER = Sampler(batch_seconds=0.02, max_batch=100, max_samples=10, spread=0.01, cap_seconds=0.25)
 _SHARE_OF_MEMORY = 0.35  # for each of two buffers
 _LONG_SECONDS = 3.0  # once one call takes this long, larger sizes would add time and tell nothing
 
@@ -25,7 +25,7 @@ def sweep(
     for size in (size for size in sizes if size <= room):
         trial = _Trial(group, OPERATIONS[op](group, size), partial(progress, f"{op}, {size:,} bytes"))
         collective = trial.collective
-        timing = replace(_SAMPLER, max_batch=collective.most_repeats)(trial.run)
+        timing = replace(_SAMPLER, max_batch=min(_SAMPLER.max_batch, collective.most_repeats))(trial.run)
         wrong += trial.wrong
         if group.rank == 0:
             about = {"bytes": collective.size_bytes, "placement": collective.placement, **labels}

@@ -84,7 +84,7 @@ COLLECTIVES = Probe(
     "nccl",
     Where.RANKS,
     measure,
-    seconds=lambda _, gpus: 70 if gpus > 1 else 0,
+    seconds=lambda _, gpus: 50 if gpus > 1 else 0,
     deadline_seconds=with_torch.RANK_DEADLINE_SECONDS,
     levels=FROM_STANDARD,
     retakes=("collective.busbw",),

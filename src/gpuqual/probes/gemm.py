@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpuqual.devices.sampler import Sampler
-from gpuqual.devices.torch_errors import first_line, is_refusal
+from gpuqual.devices.torch_errors import gist, is_refusal
 from gpuqual.errors import SetupError
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes import with_torch
@@ -33,8 +33,8 @@ def measure(context: Context) -> Iterator[Measurement]:
             except RuntimeError as error:
                 if dtype not in _OPTIONAL or not is_refusal(error):
                     raise
-                yield measured("compute.skipped", first_line(error), **labels)
-        yield from watch.measurements()
+                yield measured("compute.skipped", gist(error), **labels)
+    yield from watch.measurements()
 
 
 def _measure_type(device: "TorchDevice", dtype: str, labels: dict[str, Any]) -> Iterator[Measurement]:

@@ -28,7 +28,7 @@ def measure(context: Context) -> Iterator[Measurement]:
                 yield reading
                 if reading.metric == "training.compute_rate":
                     yield from share_of_peak(reading, context.known)
-            yield from watch.measurements()
+        yield from watch.measurements()
 
     def stalled(why: str) -> Measurement:
         return measured("training.stalled", True, note=why, ranks=len(context.targets))

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator
 from itertools import dropwhile
 
 from gpuqual.evidence import Labels, Measurement, area_of
-from gpuqual.hardware.ceilings import Ceilings
+from gpuqual.hardware.catalogue import Figure
 from gpuqual.judge.agreement import Vote, dissent
+from gpuqual.judge.bounds import ceilings_of, highest
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.peers import COMPUTE, Band
 from gpuqual.judge.results import Finding, Gap
@@ -57,8 +58,9 @@ _DECAY = Band(0.10, 0.20)
 _OF_A_BURST = Band(0.45, 0.60)  # references are bursts, and a small card's power cap takes up to 40% of one
 _OF_THE_CEILING = Band(0.75, 0.85)
 _BURST_SECONDS = 10  # before the power cap has settled
+_IN_PERCENT = "percent"  # the note on gpu-burn's timelines, which count in percent of the run
 _PARTS = 8
-_OVER_THE_CEILING = 1.25  # GeForce cards boost past their rated clocks
+_OVER_THE_CEILING = 1.35  # GeForce cards boost past their rated clocks
 
 
 def judge(node: Node) -> Iterator[Note]:
@@ -136,7 +138,7 @@ def _levels(rate: Measurement) -> list[float]:
     """The rate in each part of the run, once it has begun and the first burst is over."""
     if rate.timeline is None:
         return []
-    start = 0 if rate.note == "percent" else _BURST_SECONDS  # gpu-burn's timeline is in percent of its run
+    start = 0 if rate.note == _IN_PERCENT else _BURST_SECONDS
     points = zip(rate.timeline.seconds, rate.timeline.values, strict=False)
     values = list(dropwhile(lambda value: value <= 0, (value for second, value in points if second >= start)))
     parts = min(_PARTS, len(values))
@@ -171,43 +173,39 @@ def _decay(gpu: Gpu, rate: Measurement) -> Iterator[Note]:
 
 def _speed(gpu: Gpu, rate: Measurement) -> Speed:
     """gpu-burn's rates compare only within one mode."""
-    dtype = rate.labels.get("dtype")
-    values = rate.timeline.values if rate.timeline else []
-    barely_begun = values.count(0) > len(values) / 2  # gpu-burn's first reading is about half its steady one
-    return Speed(
-        gpu,
-        f"{dtype} under load" if dtype else "the rate under load",
-        [rate],
-        peers=COMPUTE,
-        ceiling=(gpu.model and gpu.model.peak_for(dtype)) or Ceilings(gpu).compute(dtype) if dtype else None,
-        of_ceiling=_OF_THE_CEILING,
-        reference=gpu.model.healthy.get(dtype) if gpu.model and dtype else None,
-        of_reference=_OF_A_BURST,
-        retaken=False,
-        doubt="the run ended before its rate was steady" if barely_begun else "",
-    )
+    dtype = rate.labels.get("dtype", "")
+    speed = Speed(gpu, f"{dtype or 'the rate'} under load", [rate], peers=COMPUTE, retaken=False)
+    if gpu.model:
+        speed.ceiling, speed.of_ceiling = gpu.model.peak_for(dtype), _OF_THE_CEILING
+        speed.reference, speed.of_reference = gpu.model.healthy.get(dtype), _OF_A_BURST
+    elif dtype == "fp32":  # of the other types, some models have far less than their architecture allows
+        speed.ceiling, speed.of_ceiling = ceilings_of(gpu).compute(dtype), _OF_THE_CEILING
+    if _is_first_reading(rate):
+        speed.doubt = "the run ended before its rate was steady"
+    return speed
 
 
-def _highest(gpu: Gpu) -> float | None:
+def _is_first_reading(rate: Measurement) -> bool:
+    """gpu-burn's first is about half its steady rate, and it repeats it until it has another."""
+    if rate.timeline is None or rate.note != _IN_PERCENT or len(rate.timeline.values) < 2:
+        return False
+    return rate.timeline.seconds[0] > 50 and len(set(rate.timeline.values)) == 1
+
+
+def _bound(gpu: Gpu) -> Figure | None:
     """The ceiling of the fastest type that a stress test uses: gpu-burn's tensor mode may round to fp16."""
-    ceilings = Ceilings(gpu)
-    figure = ceilings.compute("fp16") or ceilings.compute("fp32")
-    return figure.value if figure else None
+    return ceilings_of(gpu).compute("fp16") or ceilings_of(gpu).compute("fp32")
 
 
 def screen(node: Node) -> Iterator[Implausible]:
     for gpu in node.all_gpus:
-        rates = gpu.find("stress.throughput")
-        if rates and (highest := _highest(gpu)):
-            too_fast = (rate for rate in rates if rate.number > _OVER_THE_CEILING * highest)
-            yield from (Implausible(rate, "exceed the GPU's ceiling", highest) for rate in too_fast)
+        for rate in gpu.find("stress.throughput"):
+            if (bound := _bound(gpu)) and rate.number > _OVER_THE_CEILING * bound.value:
+                yield Implausible(rate, "exceed the GPU's ceiling", bound.value)
 
 
 def ceiling(node: Node, metric: str, labels: Labels) -> float | None:
-    if metric != "stress.throughput":
-        return None
-    gpus = [node.gpu(labels["gpu"])] if "gpu" in labels else node.gpus
-    return min(filter(None, map(_highest, gpus)), default=None)
+    return highest(node, labels, _bound) if metric == "stress.throughput" else None
 
 
 RULES = Rules(node=[judge], screens=[screen], ceiling=ceiling)

@@ -1,0 +1,148 @@
+"""Runs a probe's ranks as real processes under the real supervisor, and makes one of them misbehave."""
+
+import os
+import pkgutil
+import signal
+import tempfile
+import time
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from gpuqual.devices.sampler import Sampler
+from gpuqual.evidence import Readings
+from gpuqual.probes import collective_sweep, collectives, training, training_model, with_torch
+from gpuqual.probes.probe import Context, Settings, Target
+from gpuqual.runner.child import Job
+from gpuqual.runner.children import Zygote, end
+from gpuqual.runner.supervisor import Seat, Supervisor
+
+CPU = Target("0", "opencl:0:0", "cpu")
+
+
+class Unsupervised:
+    """The runner's side of a probe that is run inside the test's own process."""
+
+    def progress(self, step):
+        pass
+
+    def alone(self):
+        return nullcontext()
+
+    def together(self):
+        pass
+
+
+def context(folder, **settings):
+    return Context(Settings(**settings), Readings(), (CPU,), Unsupervised(), folder, folder)
+
+
+class Ranks:
+    def __init__(self, folder):
+        self._folder = folder
+        self._zygote = Zygote(folder / "children.log", ["torch", "torch._dynamo", __name__])
+
+    def run(self, measure, targets, deadline=60, environments=None):
+        """Gives each rank's outcome, and all that they measured."""
+        scratch = Path(tempfile.mkdtemp(dir=self._folder))
+        seats = [
+            Seat(
+                self._zygote.fork(),
+                Job(
+                    measure,
+                    Context(Settings(), Readings(), tuple(targets), None, scratch, scratch, rank),
+                    environments[rank] if environments else {},
+                ),
+            )
+            for rank in range(len(targets))
+        ]
+        try:
+            Supervisor(seats, deadline, lambda step: None, ranks=True).run()
+        finally:
+            end(seat.child for seat in seats)
+        return [seat.outcome for seat in seats], Readings(each for seat in seats for each in seat.measurements)
+
+    def close(self):
+        self._zygote.close()
+
+
+def cpus(count):
+    """CPU ranks under labels of their own, as GPUs have."""
+    return [Target(str(index), CPU.handle, "cpu") for index in range(count)]
+
+
+def small_collectives(context, sizes=(1000, 2**14)):
+    collective_sweep._SAMPLER = Sampler(warm_up_seconds=0, max_batch=3, min_samples=3, max_samples=3)
+    collectives.CPU_SIZES = collectives.GPU_SIZES = sizes
+    return collectives.measure(context)
+
+
+def small_training(context):
+    training_model.GPU_SHAPES = training_model.GPU_SHAPES[-1:]
+    return training.measure(context)
+
+
+def misbehaving(measure, owner, name, fault, *, ranks=(1,), after=0, patience=60):
+    """A probe in which those ranks' calls of `owner.name` go through `fault`, once `after` calls have gone well."""
+    return partial(_misbehave, measure, owner, name, fault, ranks, after, patience)
+
+
+def _misbehave(measure, owner, name, fault, ranks, after, patience, context):
+    holder, calls = pkgutil.resolve_name(owner), []
+    real = getattr(holder, name)
+
+    def replacement(*arguments, **keywords):
+        calls.append(name)
+        call = partial(real, *arguments, **keywords)
+        if len(calls) <= after:
+            return call()
+        return fault(call, *arguments)
+
+    if context.rank in ranks:
+        setattr(holder, name, replacement)
+    with_torch.PATIENCE_SECONDS = patience
+    return measure(context)
+
+
+def die(call, *_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def freeze(call, *_):
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def dawdle(call, *_):
+    time.sleep(0.02)
+    return call()
+
+
+def wait_for_nobody(call, *_):
+    """What every rank sees when the path between them is dead."""
+    raise RuntimeError("[gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 60000ms for recv operation")
+
+
+def garble(call, collective):
+    call()
+    collective.received[7] += 1 + collective.received[7] / 1000
+
+
+def do_nothing(call, collective):
+    """Takes part, so that the others finish, but its own buffer is never written."""
+    before = collective.received.clone()
+    call()
+    collective.received.copy_(before)
+
+
+def drift(call, replica, *_):
+    call()
+    replica.weights[5] *= 1.0001
+
+
+def overflow(call, replica, *_):
+    call()
+    replica.gradients[3] = float("inf")
+
+
+def skip(call, *_):
+    pass

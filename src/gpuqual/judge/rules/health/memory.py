@@ -73,7 +73,7 @@ def judge(node: Node) -> Iterator[Finding]:
         faults = [*_flags(gpu), *_uncorrected(gpu), *_retired(gpu), *_rising(gpu)]
         yield from faults or _history(gpu)
     yield from each_or_all(node, _recovery)
-    if not raised(node, "gpu.ecc_enabled"):  # where some have it on, inventory names the odd ones
+    if "inventory" in node.plan.excluded or not raised(node, "gpu.ecc_enabled"):  # else inventory names the odd ones
         yield from each_or_all(node, _disabled)
 
 

@@ -44,7 +44,8 @@ def judge(node: Node) -> Iterator[Note]:
             problem, _, remedy = str(error.value).partition(": install ")
             action = f"Install {remedy}." if remedy else UNUSABLE.action
             yield UNUSABLE.warn(node.labels, f"No work can be run: {problem}.", action=action, cites=[error])
-            yield Gap("inventory", node.labels, problem, action)
+            if not node.gpus:
+                yield Gap("inventory", node.labels, problem, action)
         elif cause != "fabric":  # health names that one, with what it knows of the fabric
             yield _failure(node, error)
 

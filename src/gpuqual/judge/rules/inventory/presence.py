@@ -63,7 +63,6 @@ _FAULTS = {
 }
 _WORKING_DRIVERS = ("nvidia", "amdgpu", "i915", "xe")
 _PASSED_THROUGH = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
-_NO_BASEBOARD_HAS = (3, 5, 7, 15)
 
 
 def judge(node: Node) -> Iterator[Note]:
@@ -162,10 +161,15 @@ def _short_baseboard(node: Node, bus: Bus) -> Iterator[Finding]:
     if not all(model and model.link_kind in ("board", "xgmi") for model in models):
         return
     count = sum(bus.model_at(address) in models for address in on_bus)
-    if count in _NO_BASEBOARD_HAS or (bus.of_kind("nvswitch") and count % 8):
-        whole = count + -count % (8 if bus.of_kind("nvswitch") else 4)
+    board = 8 if bus.of_kind("nvswitch") or count > 6 else 4
+    if count % board and (board == 8 or count == 3):
+        whole = count + -count % board
         message = f"The PCI bus has {count} GPUs, of a model whose baseboard holds {whole}."
-        yield LOST.fail(node.labels, message, observed=count, limit=whole, cites=map(bus.sighting, on_bus))
+        cites = map(bus.sighting, on_bus)
+        if count > whole / 2:
+            yield LOST.fail(node.labels, message, observed=count, limit=whole, cites=cites)
+        else:  # firmware can be set to give a host a part of the board
+            yield OUT_OF_SCOPE.info(node.labels, message, action="State the order with --expect gpus=N.", cites=cites)
 
 
 def _no_gpu(node: Node, bus: Bus) -> Finding:

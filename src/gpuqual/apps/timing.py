@@ -8,11 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuqual.apps.workload import Kernels, Residual, Tuning, Workload
+from gpuqual.apps.workload import REPEATABILITY, Kernels, Residual, Tuning, Workload
 from gpuqual.devices.device import Work
 
 RUNS = 3
 _LEG_SECONDS = 5  # a longer run stops this often to show that it is alive; the stops are not timed
+_TICK_SECONDS = 1e-9  # a timer that stands still gives this, which the judge finds implausible
 _CLEAR_GAIN = 1.02  # less than this is noise, and the earlier tuning stays
 
 Schedule = Sequence[Sequence[Work]]
@@ -26,8 +27,8 @@ class Outcome:
     residuals: list[Residual]
 
     @property
-    def verified(self) -> bool:
-        return all(residual.passed for residual in self.residuals)
+    def failures(self) -> list[Residual]:
+        return [residual for residual in self.residuals if not residual.passed]
 
     @property
     def median_seconds(self) -> float:
@@ -38,7 +39,7 @@ def measure(workload: Workload, tuning: Tuning, progress: Progress) -> Outcome:
     """Time a prepared workload. The mathematics checks the last run, and the others must match it bit for bit."""
     kernels = Kernels(workload, tuning)
     schedule = workload.schedule(kernels)
-    leg_steps = max(int(_LEG_SECONDS / max(trial(workload, schedule), 1e-9)), 1)
+    leg_steps = max(int(_LEG_SECONDS / trial(workload, schedule)), 1)
     legs = list(pairwise([*range(0, workload.steps, leg_steps), workload.steps]))
     seconds, checksums = [], []
     for _ in range(RUNS):
@@ -51,7 +52,7 @@ def measure(workload: Workload, tuning: Tuning, progress: Progress) -> Outcome:
     progress()
     with np.errstate(all="ignore"):  # a wrong answer may hold anything
         residuals = list(workload.residuals(kernels))
-    return Outcome(tuning, seconds, [*residuals, Residual("repeatability", len(set(checksums)) - 1, 0)])
+    return Outcome(tuning, seconds, [*residuals, Residual(REPEATABILITY, len(set(checksums)) - 1, 0)])
 
 
 def tune(workload: Workload, progress: Progress) -> Tuning:
@@ -83,7 +84,7 @@ def trial(workload: Workload, schedule: Schedule) -> float:
 
 def timed(workload: Workload, schedule: Schedule, steps: range) -> float:
     workload.device.synchronize()
-    return workload.device.timed(partial(_queue, schedule, steps))
+    return max(workload.device.timed(partial(_queue, schedule, steps)), _TICK_SECONDS)
 
 
 def _queue(schedule: Schedule, steps: range) -> None:

@@ -15,6 +15,7 @@ from gpuqual.devices.device import Argument, Array, Device, Work
 from gpuqual.errors import Skip
 
 GROUP_SIZES = (128, 64, 256)  # the first is base's
+REPEATABILITY = "repeatability"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Residual:
     what: str
     value: float
     tolerance: float
+
+    def __str__(self) -> str:
+        if self.what == REPEATABILITY:
+            return "its runs gave different results"
+        return f"its {self.what} check gave {self.value:.2g}, and the limit is {self.tolerance:.2g}"
 
     @property
     def passed(self) -> bool:
@@ -171,5 +177,7 @@ class Kernels:
     def _passed(self, argument: Field | int | float) -> Argument:
         if isinstance(argument, Field):
             return argument.buffer
-        scalar: np.generic = np.int32(argument) if isinstance(argument, int) else self._workload.real.type(argument)
+        if isinstance(argument, int):
+            return np.int32(argument)
+        scalar: np.generic = self._workload.real.type(argument)
         return scalar

@@ -34,7 +34,7 @@ class LatticeBox(Workload):
         change = np.exp(-(VISCOSITY * k @ k + 1j * k @ DRIFT) * self.steps)
 
         def shear(rows: slice) -> Array:
-            return np.multiply.outer(SHEAR, self._wave.values(rows, -1j * change))
+            return np.stack([share * self._wave.values(rows, -1j * change) for share in SHEAR])
 
         def without_drift(f: Array) -> Array:
             density = d3q19.density(f)

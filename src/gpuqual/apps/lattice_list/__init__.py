@@ -62,9 +62,8 @@ class LatticeList(Workload):
     def _slots(self, blocks: slice) -> Array:
         """Where the cells' populations at rest are stored."""
         block = self.constants["BLOCK"]
-        return np.add.outer(
-            np.arange(blocks.start, blocks.stop, dtype=np.int32) * 19 * block, np.arange(block, dtype=np.int32)
-        )
+        firsts = np.arange(blocks.start, blocks.stop, dtype=np.int32) * 19 * block
+        return firsts[:, None] + np.arange(block, dtype=np.int32)
 
     def _look_up(self, padded_grid: Array, blocks: slice) -> Array:
         block, own, side = self.constants["BLOCK"], self._slots(blocks), self.n + 2

@@ -1,0 +1,92 @@
+"""gpuqual apps"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gpuqual.apps import suite
+from gpuqual.apps.baseline import Earlier, earlier_runs
+from gpuqual.cli import options
+from gpuqual.cli.common import finish, watched
+from gpuqual.errors import UsageError, unknown
+from gpuqual.evidence import store
+from gpuqual.probes.applications import APPLICATIONS, SIZES, TUNES, measure
+from gpuqual.reports import apps
+from gpuqual.reports.document import printable
+from gpuqual.runner import request
+
+
+def command(
+    size: Annotated[
+        str | None, Option("--size", metavar="test|full", help="[default: full on a GPU, test on a CPU]")
+    ] = None,
+    tune: Annotated[
+        str, Option("--tune", metavar="base|peak|both", help="One launch configuration, or each workload's best.")
+    ] = "base",
+    workload: Annotated[
+        list[str] | None,
+        Option("--workload", metavar="NAME,...", help=f"Only these, and no score: {', '.join(suite.WORKLOADS)}."),
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option("--baseline", metavar="DIR", help="Judge the times against this earlier run's.")
+    ] = None,
+    gpus: options.Gpus = None,
+    only: options.Only = None,
+    skip: options.Skip = None,
+    expect: options.Expect = None,
+    policy: options.PolicyFile = None,
+    output: options.Output = None,
+    json: options.Json = False,
+    allow_cpu: options.AllowCpu = False,
+    host_root: options.HostRoot = Path("/"),
+    deadline: options.Deadline = None,
+) -> None:
+    """Run fifteen scientific applications three times each, check every answer, and give one score."""
+    if size is not None and size not in SIZES:
+        raise unknown("--size", size, SIZES)
+    if tune not in TUNES:
+        raise unknown("--tune", tune, TUNES)
+    chosen = {"size": size or "", "tune": tune, "workloads": ",".join(_workloads(workload))}
+    earlier = _earlier(baseline, size) if baseline else []
+    rules = options.policy_of(policy, expect)
+    plan = request.plan_run(
+        "apps",
+        rules,
+        required=["apps"],
+        only=options.names(only),
+        skip=options.names(skip),
+        gpus=options.gpu_indices(gpus),
+        allow_cpu=allow_cpu,
+        deadline=options.seconds(deadline),
+        host_root=host_root,
+        options=chosen | ({"baseline": printable(str(baseline))} if baseline else {}),
+    )
+    with_baseline = replace(APPLICATIONS, measure=partial(measure, earlier=earlier))
+    probes = [with_baseline if probe is APPLICATIONS else probe for probe in request.probes_of(plan)]
+    report, folder = watched(
+        lambda progress: request.execute(plan, rules, probes=probes, output=output, keep=False, progress=progress)
+    )
+    finish(report, json=json, folder=folder, tables=apps.tables(report))
+
+
+def _workloads(lists: list[str] | None) -> list[str]:
+    names = [name.strip() for each in lists or () for name in each.split(",") if name.strip()]
+    if lists and not names:
+        raise UsageError(f"--workload needs a name: choose from {', '.join(suite.WORKLOADS)}")
+    for name in names:
+        if name not in suite.WORKLOADS:
+            raise unknown("workload", name, suite.WORKLOADS)
+    return [name for name in suite.WORKLOADS if name in names]
+
+
+def _earlier(baseline: Path, size: str | None) -> list[Earlier]:
+    runs = earlier_runs(store.load(baseline))
+    if not runs:
+        raise UsageError(f"{baseline} holds no verified run of the suite: make one with `gpuqual apps -o DIR`")
+    if not any(run.setup.suite_version == suite.VERSION and size in (None, run.setup.size) for run in runs):
+        wanted = f"the {size} size of " if size else ""
+        raise UsageError(f"{baseline} ran {runs[0].setup}, so it is no baseline for {wanted}version {suite.VERSION}")
+    return runs

@@ -22,8 +22,7 @@ _CLOCK_EVENTS = {
 }
 _IDLE_CELSIUS, _HOTTEST_CELSIUS = 33, 87
 _COPIED = (  # as they stand in the machine file
-    "name vbios multiprocessors memory_bus_bits stuck_bit_at aliased_row_at miscalculates hangs crashes nvml_hangs"
-    " cuda_error"
+    "name vbios memory_bus_bits stuck_bit_at aliased_row_at miscalculates hangs crashes nvml_hangs cuda_error"
 )
 _COPIED_IF_DATA_CENTRE = (
     "ecc rows_corrected rows_uncorrected remap_pending remap_failed channel_repair_pending sram_threshold_exceeded"
@@ -74,7 +73,7 @@ def _gpu(topology, index):
     vendor, device = gpu.pci_id.split(":")
     facts = {key: getattr(gpu, key) for key in _COPIED.split()} | {
         "uuid": gpu_uuid(index),
-        "bus_id": _bus_id(function),
+        "bus_id": bus_id(function),
         "pci_id": int(device + vendor, 16),
         "major": gpu.capability[0],
         "minor": gpu.capability[1],
@@ -93,7 +92,7 @@ def _gpu(topology, index):
     return facts | rates(topology, index) | _sensors(function) | _records(topology, index)
 
 
-def _bus_id(function):
+def bus_id(function):
     return f"0000{function.address.upper()}"
 
 
@@ -177,7 +176,7 @@ def _nvlink(topology, index, link):
     return {
         "active": 1,
         "remote_type": 2 if topology.nvswitches else 0,
-        "bus_id": _bus_id(topology.nvlink_remote(index, link)),
+        "bus_id": bus_id(topology.nvlink_remote(index, link)),
         "field": counters | {164: gpu.nvlink_mb_s, 165: 1},
     }
 

@@ -113,7 +113,7 @@ class Host(Table):
     iommu: Literal["off", "identity", "DMA-FQ"] = "identity"
     peer_copies: Literal["work", "unsupported", "hang"] = "work"  # over PCIe
     nvswitches: int = 0
-    nvlink_bridges: bool = False  # each joins two neighbours
+    nvlink_group: int = 1  # with no NVSwitch, how many neighbours are wired to each other: 2 by bridges, 4 on a board
     memlock_bytes: int = -1
     shm_bytes: int = 512 << 30
     kernel_log: list[str] = []

@@ -103,14 +103,25 @@ class Topology:
         """What a link is wired to, or None."""
         if self.nvswitches:
             return self.nvswitches[link % len(self.nvswitches)]
-        return self.gpus.get(index ^ 1) if self.machine.host.nvlink_bridges else None
+        return self.gpus.get(self._neighbour(index, link))
+
+    def _neighbour(self, index, link):
+        group = self.machine.host.nvlink_group
+        return index ^ (1 + link % (group - 1)) if group > 1 else None
 
     def nvlinks_up(self, index):
-        gpu = self.machine.gpus[index]
-        return [link for link in range(gpu.nvlinks) if link not in gpu.nvlinks_down and self.nvlink_remote(index, link)]
+        """A link that is down at one end is down at both."""
+
+        def is_up(link):
+            remote = self.nvlink_remote(index, link)
+            ends = [self.machine.gpus[index], *([remote.card] if remote and remote.card else [])]
+            return remote and not any(link in end.nvlinks_down or end.fell_off_bus or not end.driver for end in ends)
+
+        return list(filter(is_up, range(self.machine.gpus[index].nvlinks)))
 
     def nvlink_gb_s(self, one, other):
-        if not self.nvswitches and one ^ 1 != other:
-            return 0
-        links = min(len(self.nvlinks_up(end)) * self.machine.gpus[end].nvlink_share for end in (one, other))
-        return links * 25 * NVLINK_EFFICIENCY
+        if self.nvswitches:
+            links = min(len(self.nvlinks_up(end)) for end in (one, other))
+        else:
+            links = sum(self._neighbour(one, link) == other for link in self.nvlinks_up(one))
+        return links * 25 * NVLINK_EFFICIENCY * min(self.machine.gpus[end].nvlink_share for end in (one, other))

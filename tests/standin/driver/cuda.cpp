@@ -305,12 +305,11 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
     return give(value, 1024);
 }
 
-// The slowest of the memory and the arithmetic sets the time; SMs that get no block do not help.
-static double seconds_for(const Launch& launch, const Outcome::Work& work) {
+// The slower of the memory and the arithmetic sets the time.
+static double seconds_for(const Outcome::Work& work) {
     const Part& gpu = current->part;
-    double blocks = double(launch.grid.x) * launch.grid.y * launch.grid.z;
     double arithmetic = 2 * (work.fp32_multiply_adds / gpu.real("fp32_rate") + work.fp64_multiply_adds / gpu.real("fp64_rate"));
-    return std::max(work.bytes / gpu.real("memory_rate"), arithmetic) * std::max(1.0, gpu["multiprocessors"] / blocks);
+    return std::max(work.bytes / gpu.real("memory_rate"), arithmetic);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
@@ -332,7 +331,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     if (current->coming) return CUDA_SUCCESS;
 
     const Outcome::Work& work = perform(launch);
-    occupy(stream, CORES, seconds_for(launch, work));
+    occupy(stream, CORES, seconds_for(work));
     if (work.error) current->coming = CUresult(work.error);
     if (work.fp32_multiply_adds && work.last_buffer >= 0 && current->part["miscalculates"])
         launch.buffers[work.last_buffer]->change_byte(work.last_offset / 4 * 4 + 2, 0, 0x10);  // a bit of the mantissa

@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+from tests.faults import bench
+
+EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}
+
+
+@pytest.mark.parametrize(
+    "path", [path for kind in bench.KINDS for path in bench.paths(kind)], ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
+def test_the_verdict_is_right_and_no_other_part_is_blamed(path, tmp_path):
+    case = bench.load(path)
+    code, report = bench.run(case, tmp_path)
+    said = bench.words(report)
+    found = report["verdict"], bench.blame(report, "fail"), bench.blame(report, "warn")
+    assert found == (case.verdict, sorted(case.fails), sorted(case.warns)), said
+    assert code == EXIT_CODES[case.verdict]
+    if case.verdict != "FAIL":
+        assert [area["name"] for area in report["areas"] if area["status"] == "missing"] == case.missing, said
+    assert [words for words in case.says if words not in said] == [], said
+    assert [words for words in case.never_says if words in said] == [], said
+
+
+@pytest.mark.parametrize("kind", bench.KINDS)
+def test_faulty_cases_expect_trouble_and_healthy_ones_no_failure(kind):
+    for path in bench.paths(kind):
+        case = bench.load(path)
+        assert bool(case.stored) == kind.startswith("stored") or not case.machine, path
+        assert (case.fails or case.warns or case.missing) if kind.endswith("faulty") else not case.fails, path
+
+
+def test_the_docs_give_the_true_counts():
+    page = (bench.FOLDER.parents[1] / "docs/testing.md").read_text()
+    stated = {kind: int(count) for kind, count in re.findall(r"^\| `(\w+)/` \| (\d+) \|", page, re.MULTILINE)}
+    assert stated == {kind: len(bench.paths(kind)) for kind in bench.KINDS}
+    assert stated["faulty"] >= 40

@@ -59,7 +59,8 @@ class NcclDebug(Reader):
         self._note("nccl.plugin", name.split(" (v")[0].strip(), host=self.host())
 
     @on(
-        rf"INFO NET/IB ?: (?:Made virtual device \[{INT}\] name=|\[{INT}\] )([\w.-]{{1,64}})[ :].{{0,250}}?speed=({INT}) "
+        rf"INFO NET/IB ?: (?:Made virtual device \[{INT}\] name=|\[{INT}\] )"
+        rf"([\w.-]{{1,64}})[ :].{{0,250}}?speed=({INT}) "
     )
     def port_speed(self, nic: str, megabits: str) -> None:
         self._note("nic.rate", int(megabits) / 1000, nic, self.host())

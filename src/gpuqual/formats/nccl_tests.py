@@ -1,6 +1,7 @@
 """nccl-tests and rccl-tests."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from gpuqual.evidence import pci_address
@@ -8,6 +9,7 @@ from gpuqual.formats.nccl_debug import NcclDebug
 from gpuqual.formats.nccl_job import Job
 from gpuqual.formats.nccl_rows import Row, implied_ranks, possible_ops
 from gpuqual.formats.reader import HOST, INT, NUMBER, REST, Reader, number, on
+from gpuqual.formats.scanner import Scanner
 
 _OP = r"(all_reduce|all_gather|reduce_scatter|broadcast|reduce|alltoallv?|sendrecv|gather|scatter|hypercube)_perf"
 _CELLS = rf"((?: ?(?:-?{NUMBER}|N/A|-?nan|inf)\*?(?![\d.:-])){{0,17}})"
@@ -21,14 +23,18 @@ class NcclTests(Reader):
     area = "nccl"
     signs = ("# nThread", "algbw", "# Collective test", "# Avg bus bandwidth", ": Test NCCL failure")
     whole_job = True
-    commanded: str | None = None  # the collective on the last command line
+
+    def __init__(self, scanner: Scanner, source: str) -> None:
+        self.commanded: str | None = None  # the collective on the last command line
+        self.repeats: Counter[str] = Counter()  # so that a second try is not taken for a part of the first
+        super().__init__(scanner, source)
 
     def reset(self) -> None:
         self.job = Job()
         self.hinted, self.commanded = self.commanded, None
         self.settings: str | None = None
         self.ranks: dict[int, tuple[str, str]] = {}  # each one's group and host
-        self.gpus: dict[str, dict[str, str]] = {}  # on each host, the index at each bus
+        self.gpus: dict[str, dict[tuple[str, str], str]] = {}  # on each host, the index of each device and bus
         self.columns: list[str] = []
         self.table: list[Row] = []
         self.pending: tuple[tuple[int, int, int, str, str | None], list[str]] | None = None
@@ -41,7 +47,7 @@ class NcclTests(Reader):
             self.hinted, self.commanded = self.commanded or self.hinted, None
         self.touch()
 
-    @on(rf"_perf(?:_mpi)?\b(?=.{{0,400}}? -[a-zA-Z-]| ?$)")
+    @on(r"_perf(?:_mpi)?\b")
     def command(self) -> None:
         named = re.search(rf"(?<![a-z_]){_OP}$", self.scanner.before(40) + "_perf")
         if named and "Collective test" not in self.scanner.before(60):
@@ -71,10 +77,11 @@ class NcclTests(Reader):
         self._continue(restart=bool(self.table))
         self.ranks[int(rank)] = (group or "0", host)
         gpus = self.gpus.setdefault(host, {})
-        if bus not in gpus and not self.scanner.torn:
-            gpus[bus] = str(len(gpus)) if device in gpus.values() else device  # a task bound to one GPU calls it 0
-            self.add("gpu.name", name, host=host, gpu=gpus[bus])
-            self.add("gpu.pci_address", pci_address(bus), host=host, gpu=gpus[bus])
+        if (device, bus) not in gpus and not self.scanner.torn:
+            # A task that is bound to one GPU calls it 0.
+            gpu = gpus[device, bus] = str(len(gpus)) if device in gpus.values() else device
+            self.add("gpu.name", name, host=host, gpu=gpu)
+            self.add("gpu.pci_address", pci_address(bus), host=host, gpu=gpu)
 
     @on(r"size count type((?: (?:redop|root|time|cputime|algbw|busbw|error|#wrong|i_\w{2,4}%?)){8,18})")
     def header(self, titles: str) -> None:
@@ -128,9 +135,11 @@ class NcclTests(Reader):
         return self.job.outcome_labels()
 
     def conclude(self) -> None:
-        debug = self.scanner.reader(NcclDebug)
+        debug = self.scanner.reader(NcclDebug, self.source)
         self._identify(debug.learnt())
         labels = self.job.labels()
+        self.repeats[same := str(labels)] += 1
+        labels["round"] = self.repeats[same] if self.repeats[same] > 1 else None
         for reading in self.run.measurements:
             if "host" not in reading.labels and self.ranks:
                 reading.labels["host"] = self.ranks[min(self.ranks)][1]

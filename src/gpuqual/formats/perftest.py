@@ -21,7 +21,8 @@ class Perftest(Reader):
         self.mode = "uni"
 
     @on(
-        r"(?:RDMA_(Write|Read)(?:_imm)?|(Send|Atomic)(?: [A-Z_]{9,13})?) ((?:[A-Z][a-z]{3,12} ){0,4})(?:BW|Latency) Test"
+        r"(?:RDMA_(Write|Read)(?:_imm)?|(Send|Atomic)(?: [A-Z_]{9,13})?) "
+        r"((?:[A-Z][a-z]{3,12} ){0,4})(?:BW|Latency) Test"
     )
     def title(self, rdma_op: str | None, other_op: str, options: str) -> None:
         # When both ends print to one stream, the second title comes before any row.

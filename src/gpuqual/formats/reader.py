@@ -24,6 +24,10 @@ PCI = r"(?:[0-9A-Fa-f]{4,8}:)?[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.[0-7])?"
 HOST = r"[A-Za-z0-9][\w.-]{0,99}"
 REST = r".{0,300}"
 
+# A line's source is a host's name, or one of these marks and then:
+TASK = "#"  # a launcher's number for the task that printed it
+PLACE = "@"  # the host of the last prompt or heading, which is a weaker clue
+
 Handler = Callable[..., object]
 H = TypeVar("H", bound=Handler)
 
@@ -43,7 +47,7 @@ class Run:
     """What one run of one tool measured. Its GPU numbers are its own."""
 
     tool: str
-    source: str  # the host or task that a launcher put before its lines, if any
+    source: str
     measurements: list[Measurement] = field(default_factory=list)
 
 

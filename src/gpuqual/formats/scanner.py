@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import TypeVar, cast
 
-from gpuqual.formats.reader import Handler, Reader, Run, handlers
+from gpuqual.formats.reader import PLACE, TASK, Handler, Reader, Run, handlers
 
 R = TypeVar("R", bound=Reader)
 _BLANKS = re.compile("  +")
@@ -28,7 +28,7 @@ class Scanner:
 
     def feed(self, text: str, sources: Sequence[str] | None = None) -> None:
         """Read whole lines. `sources` names the host or task that printed each."""
-        text = _BLANKS.sub(" ", text.replace("\t", " ").replace("\xa0", " ").replace("\r", " "))
+        text = _BLANKS.sub(" ", text.replace("\t", " ").replace("\xa0", " ").replace("\r", " ")).replace(" \n", "\n")
         first_line, position, self._consumed = self.line, 0, 0
         for start, kind, handler, match in sorted(self._matches(text), key=itemgetter(0)):
             if start < self._consumed:
@@ -73,7 +73,7 @@ class Scanner:
 
     def reader(self, kind: type[R], source: str = "") -> R:
         readers = self._readers.setdefault(kind, {})
-        source = "" if kind.whole_job else source
+        source = "" if kind.whole_job and source.startswith((TASK, PLACE)) else source
         if source not in readers:
             readers[source] = kind(self, source)
         return cast(R, readers[source])

@@ -17,7 +17,8 @@ class SmiTable(Reader):
         self.closed = False  # a border has ended the last GPU's rows
 
     @on(
-        rf"NVIDIA-SMI ({VERSION}) (?:(?:Driver|KMD) Version: ({VERSION}) )?(?:CUDA (?:UMD )?Version: ({VERSION}) ?)?(?=\||CUDA)"
+        rf"NVIDIA-SMI ({VERSION}) (?:(?:Driver|KMD) Version: ({VERSION}) )?"
+        rf"(?:CUDA (?:UMD )?Version: ({VERSION}) ?)?(?=\||CUDA)"
     )
     def banner(self, own_version: str, driver: str | None, cuda: str | None) -> None:
         self.begin()
@@ -25,7 +26,8 @@ class SmiTable(Reader):
         self.add("driver.cuda_version", cuda)
 
     @on(
-        rf"\| ?(\d{{1,4}}) ([^|\n]{{1,80}}?) (?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\*? ?\| ?({PCI}|N/A) [^|\n]{{0,12}}\| ?{_CELL} ?\|"
+        rf"\| ?(\d{{1,4}}) ([^|\n]{{1,80}}?) (?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\*? ?\|"
+        rf" ?({PCI}|N/A) [^|\n]{{0,12}}\| ?{_CELL} ?\|"
     )
     def first_row(self, index: str, name: str, address: str, ecc: str) -> None:
         if not self.unfinished or (self.gpus and int(index) <= self.gpus[-1]):

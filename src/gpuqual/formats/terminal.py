@@ -1,9 +1,8 @@
 """What shells and launchers print around the tools: whose prompt it is, and that a command died."""
 
 from gpuqual.formats.kernel_log import KernelLog
-from gpuqual.formats.reader import HOST, REST, Reader, on
+from gpuqual.formats.reader import HOST, PLACE, REST, Reader, on
 
-PLACE = "@"  # marks a source that is only the host of a prompt or a heading
 # A shell's report stands alone, or after a script's name, line and process number.
 _SHELL = r"(?:^ ?|line \d{1,9}: \d{1,9} |\[\d{1,3}\][+-] |: tasks? [\d,-]{1,200}: )"
 
@@ -43,9 +42,7 @@ class Deaths(Reader):
         elif not only_midway and not isinstance(victim, KernelLog):  # which tells of every program on the host
             (victim if victim and victim.background else self).stop(outcome, said)
 
-    @on(
-        rf"{_SHELL}(Segmentation fault|Bus error|Aborted|Illegal instruction|Killed)(?= ?$| \(core| [./]| \w+ -|(?<!Killed) )"
-    )
+    @on(rf"{_SHELL}(Segmentation fault|Bus error|Aborted|Illegal instruction|Killed(?! process))\b(?! by| at)")
     @on(r"(Segmentation fault|Aborted|Bus error|Illegal instruction) \(core dumped\)")
     @on(r"(exited on signal \d{1,2}(?: \([\w ]{1,40}\))?|Command terminated by signal \d{1,2})")
     @on(r"(Detected \d{1,6} oom[-_]kill event)")

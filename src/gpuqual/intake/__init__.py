@@ -1,0 +1,104 @@
+"""Other tools' logs, as people really have them, into evidence."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpuqual import hostlist
+from gpuqual.errors import UsageError
+from gpuqual.evidence import AREAS, NO_HOST, End, Evidence, Measurement, Plan, measured
+from gpuqual.evidence.record import now
+from gpuqual.formats import READERS
+from gpuqual.formats.reader import Run
+from gpuqual.intake import files, gpus, hosts, limits
+from gpuqual.intake.log_file import LogFile, read_file
+
+REQUIRED = AREAS[: AREAS.index("dcgm") + 1]
+_TIMED = ("bandwidth", "latency", "throughput", "time", "busbw", "seconds")
+
+
+def read(paths: Iterable[str | os.PathLike[str]], host: str | None = None, keep: Path | None = None) -> Evidence:
+    """`host` names the host of logs that do not. With `keep`, each file that gave evidence is copied under there."""
+    if host is not None and not hostlist.is_name(host):
+        raise UsageError(f"--host takes one host's name, not {host!r}")
+    started, logs = now(), _read_files(paths, keep)
+    if not any(log.runs for log in logs):
+        raise _nothing_known(logs)
+    hosts.assign({log.name: log.runs for log in logs if log.runs}, host)
+    by_host = _by_host(logs)
+    by_host[NO_HOST] = [*by_host.get(NO_HOST, ()), *(record for log in logs for record in _records(log))]
+    asked = {reading.value for readings in by_host.values() for reading in readings if reading.metric == "log.requires"}
+    required = [area for area in AREAS if area in REQUIRED or area in asked]
+    plan = Plan(
+        command="import", started=started, required=required, hosts=hostlist.in_order(by_host.keys() - {NO_HOST})
+    )
+    return Evidence(plan, by_host, End(now()))
+
+
+def _read_files(paths: Iterable[str | os.PathLike[str]], keep: Path | None) -> list[LogFile]:
+    logs: list[LogFile] = []
+    names: Counter[str] = Counter()
+    for member in files.members(paths):
+        if len(logs) == limits.MAX_FILES:
+            raise UsageError(f"there are more than {limits.MAX_FILES:,} files: import fewer at a time")
+        if member.stream:
+            names[member.name] += 1
+            member.name += f"~{names[member.name]}" if names[member.name] > 1 else ""  # a tar may repeat a name
+        logs.append(read_file(member, keep))
+    return logs
+
+
+def _nothing_known(logs: list[LogFile]) -> UsageError:
+    if not logs:
+        return UsageError("there is no file to read there")
+    first = next((log for log in logs if log.damage), logs[0])
+    others = f"; nor did {len(logs) - 1} more" if len(logs) > 1 else ""
+    formats = ", ".join(dict.fromkeys(reader.tool for reader in READERS))
+    return UsageError(
+        f"{first.name} gave no evidence, as {first.damage or first.unknown}{others}. The formats: {formats}"
+    )
+
+
+def _by_host(logs: list[LogFile]) -> dict[str, list[Measurement]]:
+    runs: dict[str, list[tuple[str, list[Measurement]]]] = defaultdict(list)
+    for log in logs:
+        for run in log.runs:
+            shares: dict[str, list[Measurement]] = defaultdict(list)
+            for reading in run.measurements:
+                reading.file = log.name
+                shares[reading.labels.get("host", NO_HOST)].append(reading)
+            for host, readings in shares.items():
+                runs[host].append((run.tool, readings))
+    for own in runs.values():
+        gpus.join(own)
+    return {host: gpus.without_cut_names([each for _, share in own for each in share]) for host, own in runs.items()}
+
+
+def _records(log: LogFile) -> Iterator[Measurement]:
+    """What became of a file. These name no `host`, which keeps them in the largest fleet's report."""
+    records = [
+        measured(metric, reason)
+        for metric, reason in (("log.unknown", log.unknown), ("log.damaged", log.damage))
+        if reason
+    ]
+    if log.runs:
+        tools = ", ".join(dict.fromkeys(run.tool for run in log.runs))
+        records.append(measured("log.file", tools, seen_on=_seen_on(log.runs), note=log.copy and f"logs/{log.copy}"))
+    for run in log.runs:
+        if timed := [reading for reading in run.measurements if reading.metric.endswith(_TIMED)]:
+            values = [reading.value for reading in timed]
+            digits = sum(len(f"{value:.6g}".replace(".", "").strip("0")) for value in set(values))
+            digest = hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+            labels = {"tool": run.tool, "digits": str(digits), "seen_on": _seen_on([run])}
+            records.append(measured("log.timings", digest, line=timed[0].line, **labels))
+    for record in records:
+        record.file = log.name
+        yield record
+
+
+def _seen_on(runs: list[Run]) -> str | None:
+    named = {reading.labels.get("host") for run in runs for reading in run.measurements}
+    spanned = (reading.labels["hosts"] for run in runs for reading in run.measurements if "hosts" in reading.labels)
+    return hostlist.fold(filter(None, named)) or next(spanned, None)

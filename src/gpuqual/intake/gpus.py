@@ -1,0 +1,72 @@
+"""One number for each GPU of a host. CUDA and nvidia-smi count in different orders, and -i starts again from 0."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gpuqual.evidence import Measurement
+
+_IDENTIFYING = ("gpu.uuid", "gpu.pci_address")
+# Whose numbers are kept: those that print nvidia-smi's own, then those that list GPUs in its order.
+_TRUSTED = ("nvidia-smi", "nvidia-smi nvlink", "nvidia-smi --query-gpu", "nvidia-smi -q", "nvidia-smi -q -x")
+
+Identity = dict[str, str]  # by metric
+
+
+def join(runs: Sequence[tuple[str, list[Measurement]]]) -> None:
+    """Renumber the GPUs in one host's runs, each given with its tool, where a UUID or an address shows the need."""
+    ranked = sorted(runs, key=lambda run: _TRUSTED.index(run[0]) if run[0] in _TRUSTED else len(_TRUSTED))
+    listings = [(readings, _identities(readings)) for _, readings in ranked]
+    addresses = {
+        gpu["gpu.uuid"]: gpu["gpu.pci_address"] for _, gpus in listings for gpu in gpus.values() if len(gpu) == 2
+    }
+    known: dict[str, Identity] = {}
+    for readings, gpus in listings:
+        for gpu in gpus.values():
+            if gpu.get("gpu.uuid") in addresses:
+                gpu.setdefault("gpu.pci_address", addresses[gpu["gpu.uuid"]])
+        if renumbered := _place(gpus, known):
+            for reading in readings:
+                reading.labels |= {
+                    end: renumbered[index]
+                    for end in ("gpu", "peer")
+                    if (index := reading.labels.get(end)) in renumbered
+                }
+
+
+def _identities(readings: list[Measurement]) -> dict[str, Identity]:
+    found = [reading for reading in readings if reading.metric in _IDENTIFYING and "gpu" in reading.labels]
+    counts = Counter(reading.value for reading in found)  # a masked UUID is the same on every GPU
+    gpus: dict[str, Identity] = defaultdict(dict)
+    for reading in found:
+        if counts[reading.value] == 1:
+            gpus[reading.labels["gpu"]][reading.metric] = str(reading.value)
+    return gpus
+
+
+def _place(gpus: dict[str, Identity], known: dict[str, Identity]) -> dict[str, str]:
+    """Add one run's GPUs to those that are known, and give the numbers that must change."""
+    holders = {value: index for index, gpu in known.items() for value in gpu.values()}
+    placed: dict[str, str] = {}
+    taken: set[str] = set()
+    for index, gpu in gpus.items():
+        # The address comes first: a card that was replaced keeps its slot's number.
+        holder = holders.get(gpu.get("gpu.pci_address", "")) or holders.get(gpu.get("gpu.uuid", ""))
+        if holder and holder not in taken:
+            placed[index] = holder
+            taken.add(holder)
+    spare = (str(index) for index in itertools.count() if str(index) not in known and str(index) not in gpus)
+    for index, gpu in gpus.items():
+        if index not in placed:
+            is_another = index in taken or gpu.keys() & known.get(index, {}).keys()
+            placed[index] = next(spare) if is_another else index
+        known.setdefault(placed[index], {}).update(gpu)
+    return {index: number for index, number in placed.items() if index != number}
+
+
+def without_cut_names(readings: list[Measurement]) -> list[Measurement]:
+    """nvidia-smi's table shortens long names. Another log may have them whole."""
+    names = [reading for reading in readings if reading.metric == "gpu.name"]
+    whole = {name.labels.get("gpu") for name in names if "..." not in str(name.value)}
+    cut = {id(name) for name in names if "..." in str(name.value) and name.labels.get("gpu") in whole}
+    return [reading for reading in readings if id(reading) not in cut] if cut else readings

@@ -1,0 +1,89 @@
+"""Reading one file, and keeping a copy of it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from gpuqual.errors import UsageError
+from gpuqual.formats import READERS
+from gpuqual.formats.reader import Run
+from gpuqual.formats.scanner import Scanner
+from gpuqual.formats.terminal import Deaths, Prompts
+from gpuqual.intake import limits, text
+from gpuqual.intake.files import DAMAGE, Member, Stream, describe
+from gpuqual.intake.prefixes import Prefixes
+
+_CHUNK_BYTES = 1 << 18
+_TOO_LARGE = f"it holds more than {limits.MAX_FILE_BYTES >> 30} GiB of text: split it"
+
+
+@dataclass
+class LogFile:
+    name: str
+    runs: list[Run] = field(default_factory=list)
+    unknown: str = ""  # why it gave nothing
+    damage: str = ""  # why it could not be read to its end
+    copy: str = ""  # where it is kept
+
+
+def read_file(member: Member, keep: Path | None) -> LogFile:
+    log = LogFile(member.name, damage=member.damage)
+    if member.stream is None:
+        log.unknown = "" if member.damage else "it is not a plain file"
+    elif not (encoding := text.encoding_of(member.stream.head)):
+        log.unknown = "it is not text"
+    else:
+        try:
+            _scan(log, member, member.stream, encoding, keep)
+        except UsageError as error:
+            named = str(error).startswith(member.name.partition("/")[0] + " ")
+            raise error if named else UsageError(f"{member.name}: {error}") from None
+    return log
+
+
+def _scan(log: LogFile, member: Member, stream: Stream, encoding: str, keep: Path | None) -> None:
+    if member.size > limits.MAX_FILE_BYTES:
+        raise UsageError(_TOO_LARGE)
+    scanner, prefixes = Scanner((*READERS, Prompts, Deaths)), Prefixes()
+    with ExitStack() as stack:
+        copy = stack.enter_context(_new_copy(keep, log)) if keep else None
+        for chunk in text.blocks(_chunks(log, stream, copy), encoding):
+            scanner.feed(*prefixes.strip(chunk))
+    runs = scanner.finish()
+    if any(run.tool != Deaths.tool for run in runs):
+        log.runs = sorted(runs, key=lambda run: run.measurements[0].line or 0)
+    elif not log.damage:
+        log.unknown = "it holds no known format" if stream.count else "it is empty"
+    if keep and not log.runs:
+        (keep / log.copy).unlink()
+
+
+def _chunks(log: LogFile, stream: Stream, copy: IO[bytes] | None) -> Iterator[bytes]:
+    while True:
+        try:
+            chunk = stream.read(_CHUNK_BYTES)
+        except DAMAGE as error:
+            log.damage = describe(error)
+            return
+        if not chunk:
+            return
+        if stream.count > limits.MAX_FILE_BYTES:
+            raise UsageError(_TOO_LARGE)
+        if copy:
+            copy.write(chunk)
+        yield chunk
+
+
+def _new_copy(keep: Path, log: LogFile) -> IO[bytes]:
+    """Under the name that findings cite, if that is free, and always inside `keep`. The copy is not compressed."""
+    parts = [re.sub(r"[\0-\x1f]", "_", part) for part in log.name.split("/") if part not in ("", ".", "..")]
+    log.copy = re.sub(r"(?<=[^/])\.(?:gz|xz|bz2)$", "", "/".join(parts))
+    try:
+        (keep / log.copy).parent.mkdir(parents=True, exist_ok=True)
+        return (keep / log.copy).open("xb")
+    except (OSError, RecursionError):
+        log.copy = f"copy-{sum(1 for _ in keep.iterdir())}.log"
+        return (keep / log.copy).open("xb")

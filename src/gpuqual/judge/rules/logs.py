@@ -1,0 +1,114 @@
+"""What is wrong with imported logs as logs. They can be shown to be consistent, never to be authentic."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from gpuqual.evidence import Measurement
+from gpuqual.hostlist import fold
+from gpuqual.judge.node import Fleet, Node
+from gpuqual.judge.outcomes import RUN
+from gpuqual.judge.results import Gap
+from gpuqual.judge.rule import Check, Note, Rules
+
+UNRECOGNISED = Check(
+    "log.unrecognised",
+    RUN,
+    "evidence",
+    "An imported file gave no evidence",
+    "The formats that `import` reads",
+    "If it holds a test's result, ask for the tool's own output, unedited.",
+)
+DAMAGED = Check(
+    "log.damaged",
+    RUN,
+    "evidence",
+    "An imported file or archive cannot be read to its end",
+    "Any error in reading or unpacking it",
+    "Get a whole, readable copy: the part that is lost may hold a fault.",
+)
+DUPLICATE = Check(
+    "log.duplicate",
+    RUN,
+    "evidence",
+    "One timed log stands under two names",
+    "Every timed reading is the same, to more digits than chance allows among that many logs",
+    "Ask for the test to be run on each host.",
+)
+REPEATED_UUID = Check(
+    "log.repeated_uuid",
+    "inventory",
+    "evidence",
+    "One GPU's UUID is on two hosts",
+    "A UUID belongs to one GPU",
+    "Ask whether a log was copied or a card was moved, and for a fresh `nvidia-smi -q` from each host.",
+)
+OWN_VERDICT = Check(
+    "log.own_failure",
+    RUN,
+    "evidence",
+    "An imported report fails one of its own tests",
+    "The report's word, which its figures may not explain",
+    "Ask for the raw output of that test.",
+)
+_MOST_NAMED = 10
+_FEWEST_TELLING_DIGITS = 8  # and two more each time the logs double, as pairs of them then grow fourfold
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def unread_files(fleet: Fleet) -> Iterator[Note]:
+    if unknown := fleet.between.find("log.unknown"):
+        files = _listed([f"{each.file} ({each.value})" for each in unknown])
+        yield UNRECOGNISED.warn({}, f"Not recognised: {files}.", observed=len(unknown), cites=unknown)
+    for damaged in fleet.between.find("log.damaged"):
+        yield DAMAGED.warn({}, f"{damaged.file} cannot be read to its end: {damaged.value}.", cites=[damaged])
+        yield Gap(RUN, {}, f"{damaged.file} cannot be read to its end", DAMAGED.action)
+
+
+def duplicate_logs(fleet: Fleet) -> Iterator[Note]:
+    runs = fleet.between.find("log.timings")
+    of_tool = Counter(run.labels.get("tool") for run in runs)
+    alike: dict[object, dict[tuple[str | None, str | None], Measurement]] = defaultdict(dict)
+    for run in runs:
+        digits = run.labels.get("digits", "")
+        if digits.isdecimal() and int(digits) >= _FEWEST_TELLING_DIGITS + 2 * math.log2(
+            of_tool[run.labels.get("tool")]
+        ):
+            alike[run.value].setdefault((run.file, run.labels.get("seen_on")), run)
+    for copies in (list(copies.values()) for copies in alike.values() if len(copies) > 1):
+        places = list(dict.fromkeys(str(copy.file) for copy in copies))
+        if len(places) == 1:
+            places = [f"the lines of {copy.labels.get('seen_on')}" for copy in copies]
+        message = f"The same {copies[0].labels.get('tool')} readings, to the last digit, are in {_listed(places)}."
+        yield DUPLICATE.warn({}, message, observed=len(copies), cites=copies)
+
+
+def repeated_uuids(fleet: Fleet) -> Iterator[Note]:
+    holders: dict[object, dict[str, Measurement]] = defaultdict(dict)
+    for node in fleet.nodes:
+        for uuid in node.find("gpu.uuid"):
+            if len(set(str(uuid.value).removeprefix("GPU-"))) > 3:  # else it was masked
+                holders[uuid.value][node.host] = uuid
+    shared: dict[str, list[list[Measurement]]] = defaultdict(list)
+    for hosts in holders.values():
+        if len(hosts) > 1:
+            shared[fold(hosts)].append(list(hosts.values()))
+    for names, gpus in shared.items():
+        others = f", as are {len(gpus) - 1} more" if len(gpus) > 1 else ""
+        message = f"The UUID {gpus[0][0].value} is on each of {names}{others}."
+        yield REPEATED_UUID.warn({"hosts": names}, message, observed=len(gpus), cites=gpus[0])
+
+
+def own_failures(node: Node) -> Iterator[Note]:
+    for result in node.find("tool.result"):
+        if result.value in ("FAIL", "ERROR") and (area := result.labels.get("area")):
+            said = f"{result.labels.get('tool')} gives its own {area} test as {result.note or result.value}"
+            yield OWN_VERDICT.warn(node.labels, f"{said}.", area=area, cites=[result])
+            yield Gap(area, node.labels, said, OWN_VERDICT.action)
+
+
+RULES = Rules(node=[own_failures], fleet=[unread_files, duplicate_logs, repeated_uuids])

@@ -1,0 +1,40 @@
+"""Judging other tools' logs."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpuqual import intake
+from gpuqual.errors import UsageError
+from gpuqual.judge.policy import Policy
+from gpuqual.judge.results import Report
+from gpuqual.runner.stored import judge_stored
+
+
+def judge_logs(
+    paths: Iterable[str | os.PathLike[str]],
+    policy: Policy,
+    *,
+    host: str | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    output: Path | None = None,
+) -> Report:
+    """With `output`, also make a run's folder there, with what was read under logs/."""
+    if output is None:
+        return judge_stored(intake.read(paths, host), policy, only=only, skip=skip)
+    try:
+        # The copies wait elsewhere until the folder is known to be free, and to be no part of what is read.
+        with tempfile.TemporaryDirectory(prefix="gpuqual-") as waiting:
+            evidence = intake.read(paths, host, keep=Path(waiting))
+            report = judge_stored(evidence, policy, only=only, skip=skip, output=output)
+            for copy in sorted(filter(Path.is_file, Path(waiting).rglob("*"))):
+                kept = output / "logs" / copy.relative_to(waiting)
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                with copy.open("rb") as source, kept.open("xb") as target:
+                    shutil.copyfileobj(source, target)
+    except OSError as error:
+        raise UsageError(f"cannot keep the logs in {output}: {error.strerror}. Choose another folder with -o") from None
+    return report

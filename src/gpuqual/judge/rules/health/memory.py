@@ -9,7 +9,7 @@ from gpuqual.judge.rules.health.counters import counted, growth, highest, raised
 from gpuqual.judge.rules.inventory.blame import each_or_all
 
 _RMA_POLICY = "NVIDIA GPU Memory Error Management, RMA policy"
-_RETURN = "Run the maker's field diagnostic, and return the GPU."
+_RETURN = "Run the maker's field diagnostic, and return the GPU (RMA)."
 _RESET = "Reset the GPU or reboot, and test its memory again."
 
 

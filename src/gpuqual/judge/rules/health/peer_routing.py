@@ -57,7 +57,8 @@ def _acs(node: Node, bus: Bus, slots: list[Slot], nics: list[str]) -> Iterator[F
     message = (
         f"ACS is on at {where}, so traffic between {'GPUs and NICs' if with_nic else 'GPUs'} goes round by the CPU."
     )
-    labels = node.labels | ({"pci": ports[0]} if len(ports) == 1 else {})
+    switches = {next(bus.ancestors(port), port) for port in ports}
+    labels = node.labels | ({"pci": min(ports if len(ports) == 1 else switches)} if len(switches) == 1 else {})
     yield ACS.finding(
         "fail" if with_nic and node.flag("host.virtual") is False else "warn", labels, message, cites=enabled
     )

@@ -40,4 +40,4 @@ class Bus:
     def name(self, address: str) -> str:
         """To start a message about a GPU with."""
         gpu = self.gpu_at(address)
-        return f"{gpu} at {address}" if gpu else f"The GPU at {address}"
+        return str(gpu) if gpu else f"The GPU at {address}"

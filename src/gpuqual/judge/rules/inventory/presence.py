@@ -78,7 +78,7 @@ def judge(node: Node) -> Iterator[Note]:
 
 def _silent(node: Node, bus: Bus, gpu: Gpu) -> Iterator[Note]:
     address = gpu.last("gpu.pci_address")
-    labels, name = (bus.labels(str(address.value)), bus.name(str(address.value))) if address else (gpu.labels, gpu)
+    labels, name = (bus.labels(str(address.value)), f"{gpu} at {address.value}") if address else (gpu.labels, str(gpu))
     faults = gpu.find("gpu.fault")
     gone = [fault for fault in faults if fault.value == "lost"]
     gone += [each for each in node.find("pcie.responding", pci=address and str(address.value)) if not each.value]

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -7,11 +8,15 @@ import torch
 
 from gpuqual.devices.torch_device import TorchDevice
 from gpuqual.evidence import Readings, measured
+from gpuqual.judge.policy import Policy
 from gpuqual.probes import collective_ops
 from gpuqual.probes.collective_ops import OPERATIONS
 from gpuqual.probes.collectives import COLLECTIVES, GPU_SIZES, NcclLog
 from gpuqual.probes.probe import Settings, Target
+from gpuqual.probes.stress import STRESS
+from gpuqual.runner.request import execute, plan_run
 from tests.support import ranks as faults
+from tests.support.evidence import status
 from tests.support.ranks import cpus, misbehaving, small_collectives
 
 OPS = "gpuqual.probes.collective_ops"
@@ -46,11 +51,12 @@ def test_the_time_is_the_slowest_ranks(ranks):
 
 @pytest.mark.parametrize(
     ("kind", "op", "fault", "wrong"),
-    [("AllReduce", "all_reduce", faults.garble, 1), ("AllToAll", "alltoall", faults.do_nothing, 1024)],
+    [("ReduceScatter", "reduce_scatter", faults.garble, 1), ("AllToAll", "alltoall", faults.do_nothing, 1024)],
 )
 def test_wrong_values_on_another_rank_void_the_rate(ranks, kind, op, fault, wrong):
     _, found = ranks.run(misbehaving(one_size, f"{OPS}:{kind}", "__call__", fault, after=3), cpus(2))
     assert {each.labels["op"]: each.value for each in found.find("collective.wrong") if each.value} == {op: wrong}
+    assert found.last("collective.wrong", op=op).note == "received by rank 1"
     assert [each.valid for each in found.every("collective.busbw", op=op)] == [False]
 
 
@@ -62,6 +68,15 @@ def test_a_rank_that_dies_is_named_alone(ranks):
         ("cut_short", "partner"),
     ]
     assert [each.labels["op"] for each in found.find("collective.completed")] == ["all_reduce"]
+
+
+def test_the_report_names_a_dead_rank_and_the_other_areas_still_run():
+    dying = replace(COLLECTIVES, measure=misbehaving(one_size, f"{OPS}:AllReduce", "__call__", faults.die))
+    plan = plan_run("run", Policy(), level="standard", only=["nccl", "stress"], allow_cpu=True, duration=0.1)
+    report = execute(plan, Policy(), probes=[dying, STRESS], keep=False)
+    failures = [(each.code, each.labels.get("rank")) for each in report.findings if each.severity == "fail"]
+    assert failures == [("probe.crashed", "1")]
+    assert (status(report, "nccl"), status(report, "stress")) == ("fail", "pass")
 
 
 def test_a_rank_that_freezes_inside_a_collective_is_named_alone_within_the_deadline(ranks):

@@ -72,7 +72,8 @@ def cpus(count):
 
 
 def small_collectives(context, sizes=(1000, 2**14)):
-    collective_sweep._SAMPLER = Sampler(warm_up_seconds=0, max_batch=3, min_samples=3, max_samples=3)
+    brief = Sampler(warm_up_seconds=0, max_batch=3, min_samples=3, max_samples=3)
+    collective_sweep.sweep = partial(collective_sweep.sweep, sampler=brief)
     collectives.CPU_SIZES = collectives.GPU_SIZES = sizes
     return collectives.measure(context)
 
@@ -124,7 +125,7 @@ def wait_for_nobody(call, *_):
 
 def garble(call, collective):
     call()
-    collective.received[7] += 1 + collective.received[7] / 1000
+    collective.received[7] += 0.001
 
 
 def do_nothing(call, collective):

@@ -16,7 +16,12 @@ _LONG_SECONDS = 3.0  # once one call takes this long, larger sizes would add tim
 
 
 def sweep(
-    group: Group, op: str, sizes: Iterable[int], progress: Callable[[str], None], **labels: Any
+    group: Group,
+    op: str,
+    sizes: Iterable[int],
+    progress: Callable[[str], None],
+    sampler: Sampler = _SAMPLER,
+    **labels: Any,
 ) -> Iterator[Measurement]:
     """Every rank calls this with the same rising sizes, and rank 0 yields. Sizes that do not fit are left out."""
     labels = {"op": op, "ranks": group.size, **labels}
@@ -25,11 +30,11 @@ def sweep(
     for size in (size for size in sizes if size <= room):
         trial = _Trial(group, OPERATIONS[op](group, size), partial(progress, f"{op}, {size:,} bytes"))
         collective = trial.collective
-        timing = replace(_SAMPLER, max_batch=min(_SAMPLER.max_batch, collective.most_repeats))(trial.run)
-        wrong += trial.wrong
+        timing = replace(sampler, max_batch=min(sampler.max_batch, collective.most_repeats))(trial.run)
+        wrong += trial.own_wrong
         if group.rank == 0:
             about = {"bytes": collective.size_bytes, "placement": collective.placement, **labels}
-            gigabytes, valid = collective.size_bytes / 1e9, not trial.wrong
+            gigabytes, valid = collective.size_bytes / 1e9, trial.all_right
             yield timing.microseconds("collective.time", valid=valid, **about)
             yield timing.rate("collective.algbw", gigabytes, valid=valid, **about)
             yield timing.rate("collective.busbw", gigabytes * collective.bus_factor, valid=valid, **about)
@@ -37,8 +42,10 @@ def sweep(
         group.device.release()
         if timing.median > _LONG_SECONDS:
             break
+    by_rank = group.total(*(wrong if rank == group.rank else 0 for rank in range(group.size)))
     if group.rank == 0:
-        yield measured("collective.wrong", wrong, **labels)
+        seen_by = ", ".join(str(rank) for rank, count in enumerate(by_rank) if count)
+        yield measured("collective.wrong", int(sum(by_rank)), note=seen_by and f"received by rank {seen_by}", **labels)
         yield measured("collective.completed", True, **labels)
 
 
@@ -47,7 +54,7 @@ class _Trial:
 
     def __init__(self, group: Group, collective: Collective, progress: Callable[[], None]) -> None:
         self._group, self.collective, self._progress = group, collective, progress
-        self.wrong = 0
+        self.own_wrong, self.all_right = 0, True
 
     def run(self, repeats: int) -> float:
         """The slowest rank's time."""
@@ -56,6 +63,7 @@ class _Trial:
         self._progress()  # only now, so that a rank whose own GPU is stuck has fewer steps than the others
         self._group.line_up()
         seconds = self._group.seconds(self.collective, repeats)
-        slowest, wrong = self._group.largest(seconds, self.collective.wrong(repeats))
-        self.wrong = max(self.wrong, int(wrong))
+        self.own_wrong = max(self.own_wrong, self.collective.wrong(repeats))
+        slowest, most_wrong = self._group.largest(seconds, self.own_wrong)
+        self.all_right = not most_wrong
         return slowest

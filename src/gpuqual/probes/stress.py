@@ -43,7 +43,7 @@ class _Burn:
 
     def __init__(self, load: "Load", gpu: str) -> None:
         self._load, self._gpu = load, gpu
-        self._rates = Series()
+        self._gigaflops = Series()  # it keeps three decimals, too few for a CPU's TFLOP/s
         self._seconds, self._errors, self._results = 0.0, 0, 0
 
     def run(self, context: Context, watch: Watch) -> Iterator[Measurement]:
@@ -52,14 +52,15 @@ class _Burn:
             rate = self._load.round()
             earlier_errors, self._errors, self._results = self._errors, self._load.errors, self._load.results
             earlier_seconds, self._seconds = self._seconds, time.monotonic() - began
-            self._rates.add(self._seconds, rate)
+            self._gigaflops.add(self._seconds, 1000 * rate)
             if self._errors and not earlier_errors:  # at once, in case the GPU goes on to hang
                 yield measured("stress.errors", self._errors, gpu=self._gpu, note=f"after {self._seconds:.0f} s")
             if int(self._seconds) > int(earlier_seconds):
                 context.runner.progress(f"{self._seconds:,.0f} of {asked:,.0f} s")
 
     def measurements(self) -> Iterator[Measurement]:
-        gpu, timeline = self._gpu, self._rates.timeline
+        gpu, timeline = self._gpu, self._gigaflops.timeline
+        timeline.values = [round(value / 1000, 6) for value in timeline.values]
         yield measured("stress.seconds", self._seconds, gpu=gpu)
         if timeline.values:
             steady = statistics.median(timeline.values[len(timeline.values) * 3 // 4 :])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from gpuqual.evidence import Value
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding, Severity
 
@@ -13,7 +14,7 @@ _MOST_QUOTED = 2
 
 _GONE = "gpu.lost gpu.no_driver gpu.unresponsive"
 _STOPPED = "probe.crashed probe.hung probe.error probe.blocked probe.cut_short"
-_JOB_STOPPED = f"nccl.incomplete stress.no_work stress.tool_failed {_STOPPED}"
+_JOB_STOPPED = f"nccl.incomplete stress.no_work training.stalled {_STOPPED}"
 _SLOW_GPU = "compute.slow memory.slow stress.slow stress.decay training.straggler apps.slow speed.intermittent"
 _WRONG = (
     "memory.wrong_data compute.wrong_results peer.wrong_data stress.wrong_results stress.results_disagree "
@@ -22,7 +23,7 @@ _WRONG = (
 _SHARED_AREAS = ("nvlink", "nccl", "stress", "training", "dcgm")  # one GPU can stop these for all
 
 # What the kernel logs on the other GPUs when one loses its links or the bus.
-_FALLOUT_XIDS = frozenset({"45", "74", "94", "137", "145", "154"})
+_FALLOUT_XIDS = frozenset({"45", "74", "137", "145", "154"})
 _MEMORY_XIDS = frozenset({"45", "48", "63", "64", "92", "94", "95", "154", "171", "172"})
 _NVLINK_XIDS = frozenset({"45", "74", "136", "154", *map(str, range(144, 151))})
 
@@ -31,6 +32,7 @@ _NVLINK_XIDS = frozenset({"45", "74", "136", "154", *map(str, range(144, 151))})
 class _Suspect:
     finding: Finding
     gpus: frozenset[str]  # those that it is about; none means the whole host
+    addresses: frozenset[Value]  # of its GPU or adapter
 
 
 Test = Callable[[_Suspect, _Suspect], bool]
@@ -44,8 +46,16 @@ def _same_gpu(cause: _Suspect, symptom: _Suspect) -> bool:
     return bool(cause.gpus & symptom.gpus)
 
 
+def _grave(cause: _Suspect, symptom: _Suspect) -> bool:
+    return cause.finding.severity == "fail" and _same_gpu(cause, symptom)
+
+
 def _same_nic(cause: _Suspect, symptom: _Suspect) -> bool:
     return cause.finding.labels.get("nic") == symptom.finding.labels.get("nic")
+
+
+def _in_that_slot(cause: _Suspect, symptom: _Suspect) -> bool:
+    return cause.finding.labels.get("pci") in symptom.addresses
 
 
 def _anywhere(cause: _Suspect, symptom: _Suspect) -> bool:
@@ -71,8 +81,7 @@ def _xids(codes: frozenset[str], where: Test) -> Test:
 def _far_end(cause: _Suspect, symptom: _Suspect) -> bool:
     """Whether every link that the symptom cites leads to the GPU that the cause is about."""
     ends = {cited.value for cited in symptom.finding.cites if cited.metric == "nvlink.remote"}
-    addresses = {cited.value for cited in cause.finding.cites if cited.metric == "gpu.pci_address"}
-    return bool(ends) and ends <= {cause.finding.labels.get("pci"), *addresses}
+    return bool(ends) and ends <= cause.addresses
 
 
 def _dcgm_test(*words: str) -> Test:
@@ -112,15 +121,17 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("nvlink.down", _JOB_STOPPED, _collective),
     (_PCIE, "transfer.slow", _overlap),
     (_PCIE, "dcgm.failed", _dcgm_test("pcie")),
-    (_THROTTLED, f"{_SLOW_GPU} stress.overheated peer.slow", _overlap),
+    (_THROTTLED, f"{_SLOW_GPU} peer.slow", _overlap),
     ("clock.power_brake clock.thermal", "clock.hw_slowdown gpu.too_hot", _same_gpu),
     (_THROTTLED, "dcgm.failed", _dcgm_test("thermal", "clock", "throttl", "targeted_", "sm_stress")),
     ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
     ("nccl.iommu_suspected", "probe.hung", _collective),
     ("nccl.shm_small nccl.memlock_low", "nccl.incomplete probe.error probe.blocked", _collective),
-    ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow", _same_nic),
+    ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow rdma.no_traffic", _same_nic),
+    ("nic.port_down", "nic.link_flapped nic.errors rdma.no_traffic", _same_nic),
+    ("pcie.nic_degraded", "rdma.slow", _in_that_slot),
     ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
-    ("kernel.xid", _STOPPED, _same_gpu),
+    ("kernel.xid", _STOPPED, _grave),
     ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
     ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),
     ("compute.slow memory.slow", "stress.slow training.straggler apps.slow", _same_gpu),
@@ -131,7 +142,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
 def diagnose(node: Node, findings: Sequence[Finding]) -> list[Finding]:
     """The findings that no other explains, each holding its symptoms and as severe as the worst of them."""
     by_code: dict[str, list[_Suspect]] = {}
-    suspects = [_Suspect(finding, _gpus(node, finding)) for finding in findings]
+    suspects = [_Suspect(finding, _gpus(node, finding), _addresses(node, finding)) for finding in findings]
     for suspect in suspects:
         if suspect.finding.severity != "info":
             by_code.setdefault(suspect.finding.code, []).append(suspect)
@@ -171,6 +182,12 @@ def _gpus(node: Node, finding: Finding) -> frozenset[str]:
     return frozenset(address.labels["gpu"] for address in below + at if "gpu" in address.labels) or frozenset(
         {labels["pci"]}
     )
+
+
+def _addresses(node: Node, finding: Finding) -> frozenset[Value]:
+    labels = finding.labels
+    found = [node.text(f"{part}.pci_address", **{part: labels[part]}) for part in ("gpu", "nic") if part in labels]
+    return frozenset(filter(None, [labels.get("pci"), *found]))
 
 
 def _joined(cause: Finding, symptoms: list[Finding]) -> Finding:

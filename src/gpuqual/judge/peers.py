@@ -29,7 +29,7 @@ class Band:
 # z-score would condemn any GPU of a group that tight.
 COMPUTE = Band(0.07, 0.15)
 DEVICE_MEMORY = Band(0.03, 0.10)
-PEER_COPY = Band(0.03, 0.10)
+PEER_COPY = Band(0.05, 0.10)  # a healthy HGX H100 shows two levels, 376 and 393 GB/s
 HOST_TRANSFER = Band(0.10, 0.25)
 
 

@@ -135,7 +135,9 @@ def judge_speeds(node: Node, check: Check, speeds: Iterable[Speed]) -> Iterator[
                 recovered.setdefault(str(speed.part), []).append(earlier)
 
     for shortfalls in slow.values():
-        yield from _judge_part(node, check, sorted(shortfalls, key=lambda each: each[:2], reverse=True))
+        # Of those that are about as bad, the one that the caller listed first speaks for all.
+        shortfalls.sort(key=lambda each: (each.fails, round(each.deficit, 1)), reverse=True)
+        yield from _judge_part(node, check, shortfalls)
     yield from (_intermittent(check, shortfalls[0]) for name, shortfalls in recovered.items() if name not in slow)
 
 

@@ -50,7 +50,9 @@ def results(node: Node) -> Iterator[Note]:
         gpu = result.labels.get("gpu")
         if result.value in ("fail", "warn") and (gpu is None or gpu in in_scope):
             messages = _messages(node, result)
-            grave = [said for said in messages if not _is_setting(result, said)]
+            grave = [
+                said for said in messages if not _is_setting(result, said) and not _is_narrow_by_design(node, said)
+            ]
             if grave or not (messages or _SETTING.search(_test(result))):
                 faults.setdefault(gpu, []).append((result, str(grave[0].value) if grave else result.note))
             else:
@@ -84,6 +86,13 @@ def _is_setting(result: Measurement, said: Measurement) -> bool:
     """Only before the load: a load test that a setting stopped has still not passed."""
     known = said.labels.get("severity") == "config" or _SETTING.search(f"{_test(result)} {said.value}")
     return bool(known and _NO_LOAD.search(_test(result)))
+
+
+def _is_narrow_by_design(node: Node, said: Measurement) -> bool:
+    """DCGM wants 16 lanes, also of a slot that was ordered or built with fewer."""
+    lanes = re.search(r"link width (\d{1,2})X", str(said.value), re.IGNORECASE)
+    wanted = node.expect.pcie_width or node.gpu(said.labels.get("gpu", "")).number("pcie.width_max")
+    return bool(lanes and wanted and int(lanes[1]) >= wanted)
 
 
 def _quoted(found: list[tuple[Measurement, str]]) -> str:

@@ -1,0 +1,154 @@
+import pytest
+
+from gpuqual.evidence import measured
+from gpuqual.judge.ports import fabric_ports
+from tests.support.evidence import judged, node, status
+from tests.support.hosts import blamed, inventory, port, ports
+
+SPARES = [
+    *port(8, rate=100, layer="ethernet", firmware="22.39.1002"),
+    *port(9, "down", 40, "ethernet", "22.39.1002"),
+    *port(10, "down", 10),
+    *port(11, rate=200),
+]
+
+
+def rdma(*parts, **options):
+    return judged([*inventory(), *(reading for part in parts for reading in part)], "rdma", **options)
+
+
+def loopback(number, rate, **labels):
+    return measured("rdma.bandwidth", rate, nic=f"mlx5_{number}", op="write", bytes=2**20, mode="uni", **labels)
+
+
+def test_storage_management_and_spare_ports_are_no_fault():
+    report = rdma(ports(), SPARES)
+    assert (report.verdict, blamed(report)) == ("PASS", [])
+    assert [each.nic for each in fabric_ports(node([*ports(), *SPARES]))] == [f"mlx5_{n}" for n in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("odd", "code", "severity"),
+    [
+        ({"state": "down", "rate": 10}, "nic.port_down", "fail"),
+        ({"state": "init"}, "nic.no_subnet_manager", "fail"),
+        ({"rate": 200}, "nic.rate_low", "fail"),
+        ({"firmware": "28.36.1010"}, "nic.mixed", "warn"),
+    ],
+)
+def test_one_odd_rail_is_named(odd, code, severity):
+    report = rdma(ports(odd={5: odd}), SPARES[:8])
+    assert blamed(report) == blamed(report, severity) == [(code, "mlx5_5")]
+
+
+def test_what_was_ordered():
+    assert blamed(rdma(ports(7), expect={"nics": 8})) == [("expect.nics",)]
+    assert blamed(rdma(ports(7))) == blamed(rdma(ports(7)), "warn") == [("nic.port_down",)]
+    assert blamed(rdma(ports(rate=200), expect={"nic_rate": 400})) == [("expect.nic_rate",)]
+    assert blamed(rdma(ports(), expect={"nic_firmware": "28.3"})) == [("expect.nic_firmware",)]
+    assert blamed(rdma(ports(), SPARES, expect={"nics": 8, "nic_rate": 400, "nic_firmware": "28.39"})) == []
+    assert blamed(rdma(ports(odd={7: {"state": "down"}}), expect={"nics": 7})) == []
+    assert blamed(rdma(ports(odd={7: {"state": "down"}}), expect={"nics": 8})) == [("nic.port_down", "mlx5_7")]
+
+
+@pytest.mark.parametrize("odd", [{}, {7: {"state": "down"}}])
+def test_the_order_holds_when_rdma_is_skipped(odd):
+    assert judged(ports(8 if odd else 7, odd=odd), "memory", expect={"nics": 8}).verdict == "FAIL"
+
+
+def test_a_port_that_goes_down_during_the_run_fails():
+    assert blamed(rdma(ports(2, phase="before"), port(1, "down", phase="after")), "fail") == [
+        ("nic.port_down", "mlx5_1")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("counter", "before", "after", "found"),
+    [
+        ("link_downed", 3, 3, []),
+        ("link_downed", 3, 4, [("nic.link_flapped", "fail")]),
+        ("link_downed", 255, 255, [("nic.errors", "warn")]),
+        ("symbol_error", 0, 5, [("nic.errors", "warn")]),
+        ("symbol_error", 0, 11, [("nic.errors", "fail")]),
+        ("port_xmit_wait", 0, 10**6, []),
+    ],
+)
+def test_counters(counter, before, after, found):
+    counts = {"before": before, "after": after}
+    readings = [measured("nic.errors", n, nic="mlx5_2", port=1, counter=counter, phase=p) for p, n in counts.items()]
+    assert [(each.code, each.severity) for each in rdma(ports(), readings).findings] == found
+
+
+def test_bandwidth_is_needed_from_the_standard_level():
+    healthy = [loopback(number, 391) for number in range(8)]
+    assert rdma(ports(), SPARES, healthy, level="standard").verdict == "PASS"
+    assert "mlx5_7" in rdma(ports(), healthy[:7], level="standard").missing[0].reason
+    slow = [loopback(7, 190), loopback(7, 190, attempt=2)]
+    assert blamed(rdma(ports(), healthy[:7], slow, level="standard"), "fail") == [("rdma.slow", "mlx5_7")]
+    assert blamed(rdma(ports(), [loopback(0, 0.0)]), "fail") == [("rdma.no_traffic", "mlx5_0")]
+    assert blamed(rdma(ports(), [loopback(0, 3910)])) == [("reading.implausible",)]
+
+
+def test_the_set_up_only_warns():
+    far = [measured("topology.path", "SYS" if gpu == 7 else "PIX", gpu=gpu, nic="mlx5_0") for gpu in range(8)]
+    slot = measured("nic.slot_rate", 252, nic="mlx5_1")
+    report = rdma(ports(), far, [slot, measured("host.memlock_bytes", 65536), measured("rdma.gpudirect", "none")])
+    found = [("nic.far_from_gpu", "7"), ("nic.slot_limited", "mlx5_1"), ("rdma.memlock_low",), ("rdma.no_gpudirect",)]
+    assert (report.verdict, blamed(report)) == ("PASS", found)
+
+
+@pytest.mark.parametrize(
+    ("on_bus", "expect", "expected"),
+    [
+        (0, {}, "not_applicable"),
+        (0, {"nics": 8}, "fail"),
+        (0, {"nic_rate": 400}, "fail"),
+        (2, {}, "missing"),
+        (None, {}, "missing"),
+    ],
+)
+def test_only_the_bus_proves_that_there_is_no_adapter(on_bus, expect, expected):
+    bus = [] if on_bus is None else [measured("nic.on_bus", on_bus)]
+    assert status(rdma([measured("nic.count", 0)], bus, expect=expect), "rdma") == expected
+
+
+def dcgm(*results, name="NVIDIA H200", **options):
+    readings = inventory(name, 2)
+    for test, value, gpu, *said in results:
+        readings += [measured("dcgm.result", value, test=test, gpu=gpu)]
+        readings += [measured("dcgm.error", text, test=test, gpu=gpu) for text in said]
+    return judged(readings, "dcgm", level="standard", **options)
+
+
+LOAD = ("memory", "pass", None)
+PERSISTENCE = "Persistence mode for GPU 0 is disabled."
+NARROW = "GPU 1 is running at PCI link width 8X, which is below the minimum allowed link width of 16X"
+
+
+def test_dcgm_needs_a_load_test_on_every_gpu():
+    assert dcgm(LOAD).verdict == "PASS"
+    assert dcgm(("memory", "pass", 0)).verdict == "INCOMPLETE"
+    assert (
+        dcgm(("software", "pass", None), ("nvml_library", "pass", None), ("memory", "skip", None)).verdict
+        == "INCOMPLETE"
+    )
+    assert status(dcgm(), "dcgm") == "missing"
+    assert status(dcgm(name="NVIDIA GeForce RTX 4090"), "dcgm") == "not_applicable"
+
+
+def test_dcgm_failures_are_one_finding_a_gpu():
+    report = dcgm(("memory", "fail", 1, "A mismatch"), ("diagnostic", "fail", 1), ("memory", "pass", 0))
+    assert blamed(report, "fail") == [("dcgm.failed", "1")]
+    assert report.findings[0].message == "GPU 1: DCGM fails memory, diagnostic: A mismatch."
+
+
+def test_a_setting_is_no_hardware_fault_and_hides_none():
+    assert blamed(report := dcgm(LOAD, ("software", "fail", 0, PERSISTENCE))) == [("dcgm.setting",)]
+    assert report.verdict == "PASS"
+    assert dcgm(LOAD, ("software", "fail", 0, PERSISTENCE, "A pending row remap")).verdict == "FAIL"
+    assert dcgm(LOAD, ("software", "fail", 0)).verdict == "FAIL"
+
+
+def test_dcgm_wants_more_lanes_than_were_ordered():
+    assert dcgm(LOAD, ("pcie", "fail", 1, NARROW)).verdict == "FAIL"
+    assert status(dcgm(LOAD, ("pcie", "fail", 1, NARROW), expect={"pcie_width": 8}), "dcgm") == "warn"

@@ -6,10 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from turns import Contest, hold
+from turns import Row, in_turns, show
 
 from gpuqual.devices import open_device, opencl_listing
 from gpuqual.devices.device import Device
@@ -50,21 +51,23 @@ def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def contests(device: Device) -> list[Contest]:
-    triad, kilobytes = partial(our_stream, device, "triad"), 3 * beyond_cache_bytes(device) // 1000
-    memory = f"stream_mem_{VECTORS}"
-    found = [
-        Contest("triad", "GB/s", triad, f"likwid {memory}", partial(likwid, memory, kilobytes, 20, "MByte/s")),
-        Contest("triad", "GB/s", triad, "clpeak global bandwidth", partial(clpeak, "--global-bandwidth")),
+def rows(device: Device, rounds: int, only: str) -> Iterator[Row]:
+    triad = "triad", "GB/s", partial(our_stream, device, "triad")
+    memory, kilobytes = f"stream_mem_{VECTORS}", 3 * beyond_cache_bytes(device) // 1000
+    contests = [
+        (*triad, f"likwid {memory}", partial(likwid, memory, kilobytes, 20, "MByte/s"), 1.0),
+        (*triad, "clpeak global-bandwidth", partial(clpeak, "--global-bandwidth"), 1.0),
     ]
     for dtype, test, flag in (
         ("fp32", f"peakflops_sp_{VECTORS}_fma", "--compute-sp"),
         ("fp64", f"peakflops_{VECTORS}_fma", "--compute-dp"),
     ):
-        ours = partial(Contest, f"FMA {dtype}", "GFLOP/s", partial(our_fma, device, dtype))
-        found.append(ours(f"likwid {test}", partial(likwid, test, 16 * THREADS, 300_000, "MFlops/s"), 0.95))
-        found.append(ours(f"clpeak {flag[2:]}", partial(clpeak, flag)))
-    return found
+        chains = f"FMA {dtype}", "GFLOP/s", partial(our_fma, device, dtype)
+        contests.append((*chains, f"likwid {test}", partial(likwid, test, 16 * THREADS, 300_000, "MFlops/s"), 0.95))
+        contests.append((*chains, f"clpeak {flag[2:]}", partial(clpeak, flag), 1.0))
+    for reading, unit, ours, name, peer, target in contests:
+        if only in name:
+            yield Row(reading, unit, name, in_turns(ours, peer, rounds), target)
 
 
 def main() -> None:
@@ -84,7 +87,7 @@ def main() -> None:
     for cpu in cpus:
         print(f"\n{cpu.name}, {THREADS} threads, {cpu.platform} {cpu.driver_version}\n")
         with open_device(cpu.handle) as device:
-            met &= hold([each for each in contests(device) if arguments.peer in each.peer_name], arguments.rounds)
+            met &= show(rows(device, arguments.rounds, arguments.peer))
     sys.exit(0 if met else 1)
 
 

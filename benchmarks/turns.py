@@ -1,40 +1,37 @@
 """Measuring ours and a peer in turns, so that both meet the same noise."""
 
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Contest:
+class Row(NamedTuple):
     reading: str
     unit: str
-    ours: Callable[[], float]
-    peer_name: str
-    peer: Callable[[], float]
+    peer: str
+    pairs: Sequence[tuple[float, float]]  # ours and the peer's, round by round
     target: float = 1.0
 
 
-def hold(contests: Sequence[Contest], rounds: int) -> bool:
+def in_turns(ours: Callable[[], Result], peer: Callable[[], Result], rounds: int) -> list[tuple[Result, Result]]:
+    """Each goes first every other round."""
+    return [(ours(), peer()) if turn % 2 else (peer(), ours())[::-1] for turn in range(rounds)]
+
+
+def show(rows: Iterable[Row]) -> bool:
     """Print a Markdown table of medians. Gives whether every ratio meets its target, to two decimals."""
     print("| reading | gpuqual | peer | its reading | ratio | range | target |\n|---|---|---|---|---|---|---|")
     met = True
-    for contest in contests:
-        pairs = [_turn(contest, ours_first=turn % 2 == 0) for turn in range(rounds)]
-        ours, peer = (statistics.median(side) for side in zip(*pairs, strict=True))
-        ratios = [mine / theirs for mine, theirs in pairs]
+    for row in rows:
+        ours, peer = (statistics.median(side) for side in zip(*row.pairs, strict=True))
+        ratios = [mine / theirs for mine, theirs in row.pairs]
         ratio = round(statistics.median(ratios), 2)
-        met &= ratio >= contest.target
+        met &= ratio >= row.target
         print(
-            f"| {contest.reading} | {ours:.4g} {contest.unit} | {contest.peer_name} | {peer:.4g} | {ratio:.2f} "
-            f"| {min(ratios):.2f} to {max(ratios):.2f} | {contest.target:.2f}{', missed' * (ratio < contest.target)} |",
+            f"| {row.reading} | {ours:.4g} {row.unit} | {row.peer} | {peer:.4g} | {ratio:.2f} "
+            f"| {min(ratios):.2f} to {max(ratios):.2f} | {row.target:.2f}{', missed' * (ratio < row.target)} |",
             flush=True,
         )
     return met
-
-
-def _turn(contest: Contest, *, ours_first: bool) -> tuple[float, float]:
-    if ours_first:
-        return contest.ours(), contest.peer()
-    theirs = contest.peer()
-    return contest.ours(), theirs

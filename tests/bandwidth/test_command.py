@@ -14,6 +14,12 @@ ROW = re.compile(
 ONE_SIZE = ("--mode=range", "--start=4000000", "--end=4000000", "--increment=1")
 
 
+@pytest.fixture
+def no_gpu(tmp_path):
+    (tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
+    return tmp_path
+
+
 def rows(output):
     *lines, _ = output.splitlines()
     fields = [ROW.fullmatch(line).groups() for line in lines]
@@ -25,17 +31,23 @@ def test_the_shmoo_has_the_sizes_of_bandwidthtest():
     assert shmoo_sizes() * 3 == [int(size) for size in re.findall(r"Size = (\d+) bytes", log)]
 
 
+def test_a_shmoo_on_the_cpu_has_81_verified_rows(no_gpu):
+    done = gpuqual("bandwidth", "--allow-cpu", "--csv", "--dtod", "--mode=shmoo", "--host-root", no_gpu)
+    assert [row[2] for row in rows(done.out)] == shmoo_sizes()
+    assert (done.code, len(shmoo_sizes())) == (0, 81)
+
+
 def test_half_the_peak_is_given_only_where_the_sizes_enclose_it():
     assert half_peak_bytes({1: 1.0, 2: 4.9, 3: 5.0, 4: 10.0, 5: 9.0}) == 3
     assert half_peak_bytes({1: 6.0, 2: 10.0}) is None
 
 
-def test_a_shmoo_rises_smoothly_to_the_links_rate(tmp_path):
-    node = install("hgx-a100", tmp_path, gpus=1, nics=0, every_gpu={"free_mib": 160})
-    done = node.gpuqual("bandwidth", "--mode=shmoo", "--htod")
+def test_a_sweep_rises_smoothly_to_the_links_rate(tmp_path):
+    node = install("pcie-a100", tmp_path, gpus=1, nics=0)
+    done = node.gpuqual("bandwidth", "--mode=range", "--start=1024", "--end=65536", "--increment=2048", "--htod")
     assert done.returncode == 0, done.stdout + done.stderr
     rates = [float(rate) for rate in re.findall(r"^\d+ +([\d.]+)$", done.stdout, re.MULTILINE)]
-    assert len(rates) == 81
+    assert len(rates) == 32
     assert rates == pytest.approx(sorted(rates), rel=0.02)
     assert rates[0] < 2 < 24 < rates[-1] < 31.5
     latency_us, half = (float(re.search(rf"{row} +([\d.]+)", done.stdout)[1]) for row in ("us", "peak at"))
@@ -43,7 +55,7 @@ def test_a_shmoo_rises_smoothly_to_the_links_rate(tmp_path):
 
 
 def test_csv_sums_the_devices_as_bandwidthtest_does(tmp_path):
-    node = install("hgx-a100", tmp_path, gpus=2, nics=0)
+    node = install("pcie-a100", tmp_path, gpus=2, nics=0)
     one, both = (node.gpuqual("bandwidth", "--csv", "--wc", *ONE_SIZE, f"--device={which}") for which in (1, "all"))
     assert (both.returncode, both.stdout.splitlines()[-1]) == (0, "Result = PASS")
     assert [row[0] for row in rows(one.stdout)] == ["H2D-Pinned-WriteCombined", "D2H-Pinned-WriteCombined", "D2D"]
@@ -52,16 +64,15 @@ def test_csv_sums_the_devices_as_bandwidthtest_does(tmp_path):
 
 
 def test_a_wrong_copy_has_no_row_and_fails(tmp_path):
-    node = install("hgx-a100", tmp_path, gpus=1, nics=0, every_gpu={"stuck_bit_at": 7_000_001})
+    node = install("pcie-a100", tmp_path, gpus=1, nics=0, every_gpu={"stuck_bit_at": 7_000_002})
     done = node.gpuqual("bandwidth", "--csv", "--dtod", *ONE_SIZE)
     assert (done.returncode, done.stdout) == (1, "Result = FAIL\n")
     assert "memory.wrong_data" in done.stderr
 
 
-def test_an_odd_range_of_pageable_memory_on_the_cpu(tmp_path):
-    (tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
+def test_an_odd_range_of_pageable_memory_on_the_cpu(no_gpu):
     flags = ("--mode=range", "--start=1", "--end=2500", "--increment=1001", "--memory=pageable", "--cputiming")
-    done = gpuqual("bandwidth", "--allow-cpu", "--json", "--dtoh", "--host-root", tmp_path, *flags)
+    done = gpuqual("bandwidth", "--allow-cpu", "--json", "--dtoh", "--host-root", no_gpu, *flags)
     assert done.code == 0, done.out
     rates = [each for each in done.json["measurements"] if each["metric"] == "transfer.bandwidth" and each["valid"]]
     found = sorted(

@@ -103,8 +103,8 @@ def test_a_stopwatch_waits_for_its_own_lane(device):
 def test_leaving_a_block_frees_its_memory_even_after_an_error(device):
     before = device.free_bytes()
     with pytest.raises(KeyError), device:
-        device.allocate(2**24)
-        assert device.free_bytes() <= before - 2**24
+        device.allocate(2**22)
+        assert device.free_bytes() <= before - 2**22
         raise KeyError
     assert device.free_bytes() == before
 

@@ -109,9 +109,9 @@ def test_a_copy_that_stops_one_byte_short_is_caught(device, direction, nbytes):
 def test_patterns_cover_more_at_each_level(take, device, level, share, count):
     readings = take(patterns.PATTERNS, level=level)
     assert [each.value for each in readings.find("memory.errors")] == [0] * count
-    assert readings.number("memory.tested_bytes") == pytest.approx(
-        share * device.free_bytes(), rel=0.02, abs=MIB * 3 // 2 * (not device.facts.is_cpu)
-    )
+    wanted = share * device.free_bytes()
+    assert 0.98 * wanted - 1.1 * MIB < readings.number("memory.tested_bytes") <= wanted
+    assert readings.number("memory.tested_bytes") > 0
 
 
 def test_a_flipped_bit_is_found_and_named(device):

@@ -24,6 +24,7 @@ class CudaDevice(Device):
         attributes = cuda_listing.attributes(self._device)
         capability = attributes["compute_capability_major"], attributes["compute_capability_minor"]
         self._sm = nvrtc.architecture(capability, cuda_listing.driver_version())
+        self._shares_host_memory = bool(attributes.get("integrated"))
         memory_bytes = call("cuDeviceTotalMem", self._device)
         self.facts = Facts(
             name=cuda_listing.name(self._device),
@@ -66,7 +67,8 @@ class CudaDevice(Device):
             self.call("cuStreamSynchronize", stream)
 
     def free_bytes(self) -> int:
-        return int(self.call("cuMemGetInfo")[0])
+        free: int = self.call("cuMemGetInfo")[0]
+        return free // 2 if self._shares_host_memory else free
 
     def fill(self, buffer: Buffer, byte: int) -> None:
         self.call("cuMemsetD8Async", buffer.native, byte, buffer.nbytes, self.streams[0])
@@ -89,7 +91,7 @@ class CudaDevice(Device):
         address = int(self.call("cuMemHostAlloc", nbytes, flags))
         memory = (ctypes.c_uint8 * nbytes).from_address(address)
         weakref.finalize(memory, self._unpin, address).atexit = False
-        return np.frombuffer(memory, np.uint8)
+        return np.frombuffer(memoryview(memory), np.uint8)
 
     def _unpin(self, address: int) -> None:
         # Nobody could catch an error here, and one that matters shows at the next call.

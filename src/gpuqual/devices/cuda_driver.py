@@ -19,6 +19,8 @@ _SETUP = {
     "INVALID_IMAGE": f"the driver cannot load the compiled kernels; {INSTALL}",
     "NO_BINARY_FOR_GPU": f"the kernels were compiled for another GPU; {INSTALL}",
     "TOO_MANY_PEERS": "the GPU has as many peers as it can map",
+    "PEER_ACCESS_UNSUPPORTED": "the driver refuses the peer access that it offered; check ACS and the IOMMU",
+    "MAP_FAILED": "a peer's memory cannot be mapped; check the fabric manager, and the size of BAR1",
     "OPERATING_SYSTEM": "the operating system refused; check the container's devices and `ulimit -l`",
     "LAUNCH_TIMEOUT": "a display's watchdog stopped a kernel; run without a display on this GPU",
     "NOT_PERMITTED": "the operation is not permitted here",
@@ -78,6 +80,8 @@ def _failure(function: str, status: Any) -> Exception:
     where = f"({function}: {status.name})"
     if name in _HARDWARE:
         return HardwareError(f"{_HARDWARE[name]} {where}")
+    if function == "cuMemHostAlloc":
+        return SetupError(f"host memory cannot be pinned; check how much is free, and the container's limit {where}")
     if name in _SETUP:
         return SetupError(f"{_SETUP[name]} {where}")
     if name.startswith("MPS_"):

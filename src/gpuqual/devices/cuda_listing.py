@@ -63,7 +63,9 @@ def obstacle(gpu: CudaGpu) -> str | None:
 
 def by_uuid() -> dict[str, Any]:
     devices = [call("cuDeviceGet", ordinal) for ordinal in range(call("cuDeviceGetCount"))]
-    return {f"GPU-{UUID(bytes=bytes(call('cuDeviceGetUuid', device).bytes))}": device for device in devices}
+    # Before 13, the plain name gives a MIG instance its parent's UUID.
+    function = "cuDeviceGetUuid_v2" if hasattr(api(), "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
+    return {f"GPU-{UUID(bytes=bytes(call(function, device).bytes))}": device for device in devices}
 
 
 def name(device: Any) -> str:

@@ -12,6 +12,9 @@ from gpuqual.devices import cache
 from gpuqual.devices.cuda_driver import INSTALL
 from gpuqual.errors import SetupError
 
+_GO_BACK = "install gpuqual[cuda12] and uninstall nvidia-cuda-nvrtc"  # of two NVRTCs, the newer may be loaded
+_USE_OPENCL = "install gpuqual[opencl]"
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -31,13 +34,13 @@ def architecture(capability: tuple[int, int], driver: tuple[int, int]) -> int:
     known: list[int] = _call("nvrtcGetSupportedArchs")
     about = f"NVRTC {ours[0]}.{ours[1]} cannot compile for compute capability {capability[0]}.{capability[1]}"
     if driver[0] < ours[0]:
-        extra = "cuda12" if driver[0] == 12 else "opencl"
+        remedy = _GO_BACK if driver[0] == 12 else _USE_OPENCL
         raise SetupError(
             f"the driver runs CUDA {driver[0]}.{driver[1]}, but CUDA {ours[0]} is installed: "
-            f"install gpuqual[{extra}] in its place, or update the driver"
+            f"{remedy}, or update the driver"
         )
     if wanted < min(known):
-        raise SetupError(f"{about}: install gpuqual[{'cuda12' if wanted >= 50 else 'opencl'}] in its place")
+        raise SetupError(f"{about}: {_GO_BACK if wanted >= 50 else _USE_OPENCL}")
     # A cubin also runs on the later GPUs of its own major version.
     fitting = [number for number in known if number // 10 == capability[0] and number <= wanted]
     if not fitting:

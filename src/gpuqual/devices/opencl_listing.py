@@ -49,7 +49,8 @@ def list_devices() -> list[OpenclListing]:
 
 
 def by_address() -> dict[str, Any]:
-    cl, devices = api(), {}
+    cl = api()
+    devices: dict[str, Any] = {}
     with suppress(cl.Error):  # the loader raises when it finds no driver
         for platform_index, platform in enumerate(cl.get_platforms()):
             with suppress(cl.Error):

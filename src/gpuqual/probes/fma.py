@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.probe import Context, Probe, Where
 
 KERNELS = Path(__file__).with_suffix(".kernel")
-TYPES = {"fp32": (np.dtype(np.float32), "float"), "fp64": (np.dtype(np.float64), "double")}
+TYPES: dict[str, tuple[np.dtype[Any], str]] = {
+    "fp32": (np.dtype(np.float32), "float"),
+    "fp64": (np.dtype(np.float64), "double"),
+}
 SEEDS = 61  # a prime, so that threads which start alike run on different lanes
 ROUNDS = 4096
 GPU_THREADS, CPU_THREADS = 2048, 256  # for each multiprocessor
@@ -66,8 +69,8 @@ def count_wrong(results: Array, expected: Array, rounds: int) -> int:
     for seed, exact in enumerate(expected):
         alike = results[seed :: len(expected)]
         commonest = np.sort(alike, axis=0)[len(alike) // 2]
-        wrong += np.count_nonzero((alike != commonest) | ~(abs(alike - exact) <= tolerance * exact))
-    return int(wrong)
+        wrong += int(np.count_nonzero((alike != commonest) | ~(abs(alike - exact) <= tolerance * exact)))
+    return wrong
 
 
 def _chains(facts: Facts, itemsize: int) -> int:

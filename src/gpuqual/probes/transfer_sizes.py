@@ -91,8 +91,8 @@ class TransferSizes:
         damage = copies.damage(direction, LATENCY_BYTES)
         yield timing.microseconds("transfer.latency", valid=not damage.words, **kind)
         yield measured("memory.errors", wrong + damage.words, gpu=gpu, pattern=direction)
-        if nbytes := half_peak_bytes(rates):
-            yield measured("transfer.half_peak_bytes", nbytes, valid=not wrong, **kind)
+        if half := half_peak_bytes(rates):
+            yield measured("transfer.half_peak_bytes", half, valid=not wrong, **kind)
 
     def _seconds(self, settings: object, gpus: int) -> float:
         return 2 + 0.03 * gpus * len(self.directions) * len(self.sizes)

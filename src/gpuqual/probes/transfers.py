@@ -10,6 +10,9 @@ from gpuqual.probes.probe import Context, Probe, Where
 from gpuqual.probes.sizes import beyond_cache_bytes, transfer_bytes
 from gpuqual.probes.watch import Watch
 
+_ALONE: tuple[Direction, ...] = ("h2d", "d2h", "both")
+_TOGETHER: tuple[Direction, ...] = ("h2d", "d2h")
+
 # A GPU that stopped early would leave its share of the host to the others, so all go on for the same time.
 _IN_STEP = Sampler(spread=0, cap_seconds=0.15)
 
@@ -29,12 +32,12 @@ def _over_the_link(context: Context, copies: Copies, nbytes: int) -> Iterator[Me
     copies.run("both", nbytes)(1)  # pinning memory loads the host, so all finish that before any is timed
     context.runner.together()
     with context.runner.alone(), Watch(context) as watch:
-        for direction in ("h2d", "d2h", "both"):
+        for direction in _ALONE:
             yield from _take(context, copies, direction, nbytes, concurrency="alone")
     yield from watch.measurements()
     if len(context.targets) > 1:
         context.runner.together()
-        for direction in ("h2d", "d2h"):
+        for direction in _TOGETHER:
             yield from _take(context, copies, direction, nbytes, _IN_STEP, context.runner.together, "together")
 
 

@@ -1,0 +1,151 @@
+"""The host's side of a cluster run: it carries out one order, and ends with it or with its head."""
+
+import importlib.metadata
+import ipaddress
+import os
+import select
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuqual.cluster import rails, ranks, wire
+from gpuqual.cluster.wire import Order, Reply
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Measurement, measured
+from gpuqual.judge.fabric.setup import PREFLIGHT
+from gpuqual.probes import health, nic_ports, nvlinks
+from gpuqual.probes.probe import Probe
+from gpuqual.probes.schedule import DISCOVERY
+from gpuqual.runner.node_run import NodeRun
+from gpuqual.runner.progress import Progress
+from gpuqual.runner.request import probes_of, settings_of
+from gpuqual.version import VERSION
+
+BEAT_SECONDS = 2.0
+_MOST_LOG_BYTES = 1 << 20  # of one file: its start and its end
+_LOOKED_UP = (health.BEFORE, nvlinks.BEFORE, nic_ports.BEFORE)
+_NCCL_WHEELS = ("nvidia-nccl-cu13", "nvidia-nccl-cu12", "nvidia-nccl-cu11")
+
+
+class _Line:
+    """Standard output, as the sink of a host's run."""
+
+    def __init__(self, host: str, folder: Path, withheld: Iterable[str]) -> None:
+        self.path, self.logs, self.log = folder, folder / "logs", folder / "logs" / "gpuqual.log"
+        self.logs.mkdir()
+        self.has_trouble = False
+        self._host, self._withheld = host, set(withheld)
+        self._sent = 0
+        self._sending = threading.RLock()
+
+    def send(self, **fields: Any) -> None:
+        with self._sending:
+            sys.stdout.write(wire.write_reply(Reply(self._host, self._sent, **fields)))
+            sys.stdout.flush()
+            self._sent += 1
+
+    def append(self, records: Iterable[Measurement], /) -> None:
+        measurements = list(records)
+        outcomes = [each for each in measurements if each.metric == "probe.outcome"]
+        went_well = all(outcome.value in ("ok", "skipped") for outcome in outcomes)
+        self.has_trouble |= not went_well or any(
+            each.metric.endswith(".completed") and not each.value for each in measurements
+        )
+        if not (went_well and any(outcome.labels["probe"] in self._withheld for outcome in outcomes)):
+            self.send(measurements=measurements)
+
+    def send_logs(self) -> None:
+        for path in sorted(self.logs.rglob("*")):
+            if path.is_file() and (size := path.stat().st_size):
+                with path.open("rb") as file:
+                    data = file.read(_MOST_LOG_BYTES if size <= _MOST_LOG_BYTES else _MOST_LOG_BYTES // 2)
+                    if size > _MOST_LOG_BYTES:
+                        file.seek(-_MOST_LOG_BYTES // 2, os.SEEK_END)
+                        data += b"\n[...]\n" + file.read()
+                self.send(logs={path.name: data.decode(errors="replace")})
+
+
+def serve(order: Order, host: str) -> None:
+    quiet = order.done.get(host, []) if order.work is None else [probe.name for probe in (*DISCOVERY, nic_ports.BEFORE)]
+    finished = threading.Event()
+    with tempfile.TemporaryDirectory(prefix="gpuqual-", ignore_cleanup_errors=True) as folder:
+        line = _Line(host, Path(folder), quiet)
+        line.send()
+        watcher = threading.Thread(target=_keep_watch, args=(line.send, order.seconds, finished), daemon=True)
+        watcher.start()
+        trouble = ""
+        try:
+            if order.step != wire.PING and order.plan.gpuqual == VERSION:
+                _carry_out(order, host, line)
+        except UsageError as error:
+            trouble = str(error)
+        except KeyboardInterrupt:
+            if not finished.is_set():
+                raise
+            trouble = f"the step took more than {order.seconds:,.0f} s"
+        except Exception as error:
+            with line.log.open("a", encoding="utf-8") as log:
+                traceback.print_exc(file=log)
+            trouble = f"a bug in gpuqual: {type(error).__name__}: {error}"
+        finished.set()
+        if trouble or line.has_trouble or order.work is None or order.work.wants_logs:
+            line.send_logs()
+        line.send(last=True, trouble=trouble, version=VERSION, address=_address_by_ssh())
+
+
+def _carry_out(order: Order, host: str, line: _Line) -> None:
+    plan = replace(order.plan, hosts=[host])
+    probes: list[Probe]
+    if order.step == PREFLIGHT:
+        line.append(_nccl_version(host))
+        probes = [nic_ports.BEFORE]
+    elif order.work is None:
+        # Later probes look up what the first ones read, so those run again though the head has their evidence.
+        done = order.done.get(host, [])
+        probes = [probe for probe in probes_of(plan) if probe.name not in done or probe in _LOOKED_UP]
+    else:
+        seat = ranks.Seat.of(order.work, order.hosts.index(host))
+        probes = [nic_ports.BEFORE, rails.probe(seat)] if order.step == wire.RAILS else [ranks.probe(seat)]
+    NodeRun(line, plan, settings_of(plan), order.policy, Progress()).run(probes)
+
+
+def _keep_watch(beat: Callable[[], None], seconds: float, finished: threading.Event) -> None:
+    """Stop the agent as Ctrl-C would, when its output has lost its reader or its time is up."""
+    give_up = time.monotonic() + seconds
+    output = select.poll()
+    output.register(sys.stdout, 0)  # a hang-up is reported unasked
+    with suppress(OSError):
+        while not output.poll(BEAT_SECONDS * 1000) and time.monotonic() < give_up:
+            if finished.is_set():
+                return
+            beat()
+    if not finished.is_set():
+        if time.monotonic() >= give_up:
+            finished.set()  # there may still be a head to tell
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _nccl_version(host: str) -> list[Measurement]:
+    """From the wheel that torch loads, since asking torch takes seconds."""
+    for wheel in _NCCL_WHEELS:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            release = ".".join(importlib.metadata.version(wheel).split(".")[:3])
+            return [measured("nccl.version", release, host=host, area="inventory")]
+    return []
+
+
+def _address_by_ssh() -> str:
+    """A name in the user's ssh configuration may mean nothing to the other hosts."""
+    with suppress(IndexError, ValueError):
+        address = ipaddress.ip_address(os.environ.get("SSH_CONNECTION", "").split()[2])
+        return "" if address.is_loopback or address.is_link_local else str(address)
+    return ""

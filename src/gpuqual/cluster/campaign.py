@@ -1,0 +1,126 @@
+"""A cluster run from the preflight to its end. Each step skips what the evidence already holds."""
+
+import time
+from collections.abc import Callable
+from datetime import date
+
+from gpuqual import hostlist
+from gpuqual.cluster import preflight, wire
+from gpuqual.cluster.head import Head
+from gpuqual.cluster.preflight import Member
+from gpuqual.cluster.rounds import Rounds
+from gpuqual.evidence import NO_HOST, Measurement, Plan, Readings, area_of, measured, store
+from gpuqual.formats.fabric_map import Attachment
+from gpuqual.hardware.catalogue import find_model
+from gpuqual.judge.engine import judge
+from gpuqual.judge.fabric.network import spans_hosts
+from gpuqual.judge.fabric.setup import PREFLIGHT, absent_hosts
+from gpuqual.judge.limits import UNREACHABLE
+from gpuqual.judge.results import Report
+from gpuqual.probes.probe import Probe
+from gpuqual.probes.schedule import DISCOVERY
+from gpuqual.runner.request import probes_of, settings_of
+
+_USUAL_GPUS = 8
+_SETUP_SECONDS = 900
+
+
+def node_seconds(plan: Plan) -> float:
+    """The usual time of the node checks."""
+    return sum(probe.seconds(settings_of(plan), _USUAL_GPUS) for probe in node_probes(plan))
+
+
+def node_probes(plan: Plan) -> list[Probe]:
+    """None if only the fabric is asked for: the preflight has then read all that it needs."""
+    return [] if set(plan.required) <= {"multinode"} else [*DISCOVERY, *probes_of(plan)]
+
+
+def node_deadline(plan: Plan) -> float:
+    """Room for every probe's retake. An agent ends a probe that hangs long before this."""
+    return 3 * node_seconds(plan) + _SETUP_SECONDS
+
+
+class Campaign:
+    def __init__(self, head: Head, warn: Callable[[str], None]) -> None:
+        self._head, self._warn, self._plan = head, warn, head.plan
+
+    def run(self, leaves: list[Attachment]) -> None:
+        head, began = self._head, time.monotonic()
+        between, done = self._so_far()
+        if not between.find("fabric.leaf"):
+            head.folder.append(measured("fabric.leaf", each.leaf, host=each.host, nic=each.nic) for each in leaves)
+        lost = {host for host, why in absent_hosts(between).items() if why.labels.get("step") != PREFLIGHT}
+        members = preflight.preflight(head, [host for host in self._plan.hosts if host not in lost], set(done))
+        self._finished(PREFLIGHT, len(members), len(self._plan.hosts), began)
+        report = self._judged()
+        for finding in report.findings:
+            if finding.code == UNREACHABLE.code:
+                self._warn(finding.message)
+        if node_probes(self._plan):
+            members = self._check_nodes(wire.NODES, members)
+            report = self._judged()
+        if "multinode" in self._plan.required and len(fit := _fit(members, report)) > 1:
+            model = next((each.value for each in report.measurements if each.metric == "gpu.name"), "")
+            del report
+            rounds = Rounds(head, fit, self._so_far()[0], nvlink_leaves=spans_hosts(find_model(str(model))))
+            rounds.run()
+            self._check_nodes(wire.COUNTERS, {host: members[host] for host in rounds.hosts})
+
+    def _so_far(self) -> tuple[Readings, dict[str, list[str]]]:
+        """The multinode area's evidence, and the probes that each host has finished."""
+        between, done = Readings(), {}
+        hosts = store.load(self._head.folder.path).hosts
+        for host in hosts:
+            finished = set()
+            for reading in hosts[host]:
+                if area_of(reading) == "multinode":
+                    between.add(reading)
+                elif _ends_a_probe(reading):
+                    finished.add(reading.labels["probe"])
+            if finished and host != NO_HOST:
+                done[host] = sorted(finished)
+        return between, done
+
+    def _judged(self) -> Report:
+        return judge(store.load(self._head.folder.path), self._head.policy, date.today())
+
+    def _check_nodes(self, step: str, members: dict[str, Member]) -> dict[str, Member]:
+        """Run what is left of the node checks; at the end, that is the counters again, for what the fabric raised."""
+        head, began = self._head, time.monotonic()
+        names = [probe.name for probe in node_probes(self._plan)]
+        again = {name for name in names if name.endswith("_after")} if step == wire.COUNTERS else set()
+        waiting, members = list(members) if names else [], dict(members)
+        for _ in range(2):  # the second time for hosts whose launch another's death took with it
+            so_far = self._so_far()[1] if waiting else {}
+            done = {host: [name for name in so_far.get(host, ()) if name not in again] for host in waiting}
+            waiting = [host for host in waiting if set(names) - set(done[host])]
+            answers = head.send(step, waiting, node_deadline(self._plan), done=done, keep=head.folder.append)
+            head.folder.append(
+                each for host, answer in answers.items() for each in preflight.troubles(host, step, answer)
+            )
+            gone = {host: answer for host, answer in answers.items() if answer.gone}
+            for host in (lost := head.lost_among(step, gone, all_went=len(gone) == len(waiting) > 1)):
+                del members[host]
+            waiting = [host for host in gone if host not in lost]
+        if names:
+            self._finished(step, len(members) - len(waiting), len(self._plan.hosts), began)
+        return members
+
+    def _finished(self, step: str, answered: int, hosts: int, began: float) -> None:
+        self._head.progress.finished(step, f"{answered:,} of {hosts:,} hosts answered", time.monotonic() - began)
+
+
+def _ends_a_probe(reading: Measurement) -> bool:
+    return (
+        reading.metric == "probe.outcome" and "probe" in reading.labels and reading.labels.get("cause") != "interrupt"
+    )
+
+
+def _fit(members: dict[str, Member], report: Report) -> dict[str, Member]:
+    """A host with a fault of its own would only slow its partners. One that merely misses a limit goes on."""
+    faulty = {
+        finding.labels.get("host")
+        for finding in report.findings
+        if finding.severity == "fail" and finding.kind in ("hardware", "configuration") and finding.area != "multinode"
+    }
+    return preflight.alike({host: members[host] for host in hostlist.in_order(members) if host not in faulty})

@@ -1,0 +1,102 @@
+"""Slurm: job steps in the allocation that we are in, or in one that we ask for."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpuqual import hostlist
+from gpuqual.cluster.launchers import processes
+from gpuqual.cluster.launchers.tagged import TaggingLauncher, host_file
+from gpuqual.cluster.site import Site
+from gpuqual.errors import UsageError
+from gpuqual.formats.fabric_map import Attachment, read_fabric_map
+
+# salloc runs this here. It ends when its input closes, so the allocation goes with us however we end.
+_HOLDER = (
+    "import os, sys; print(os.environ['SLURM_JOB_ID'], os.environ['SLURM_JOB_NODELIST'], flush=True); sys.stdin.read()"
+)
+_UNUSABLE = re.compile(r"^(down|drain|drng|fail|inval|futr|unk|boot)|\*$")
+
+
+class Slurm(TaggingLauncher):
+    program = "srun"
+    tag = re.compile(r"^ *(\d+): ", re.MULTILINE)
+    whoami = ("--host-from", "SLURMD_NODENAME")
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._job = os.environ.get("SLURM_JOB_ID", "")
+        # The user's options are for the allocation, unless there is one already.
+        self._step_arguments = site.launcher_arguments if self._job else ()
+
+    def default_hosts(self) -> list[str]:
+        if self._job:
+            return hostlist.expand(os.environ.get("SLURM_JOB_NODELIST", ""))
+        if not self.site.nodes:
+            raise UsageError("outside an allocation, --launcher slurm needs --hosts or --nodes")
+        return []
+
+    def leaves(self) -> list[Attachment]:
+        with suppress(UsageError):
+            return read_fabric_map(processes.ask(["scontrol", "show", "topology"]))
+        return []
+
+    @contextmanager
+    def holding(self, hosts: Sequence[str], seconds: float, run_id: str) -> Iterator[list[str]]:
+        if self._job:
+            held = set(self.default_hosts())
+            self.refused = {host: f"it is not in job {self._job}" for host in hosts if host not in held}
+            yield list(hosts)
+            return
+        self.refused = self._unusable(hosts)  # salloc would wait for ever for one of them
+        if not (usable := [host for host in hosts if host not in self.refused]) and hosts:
+            yield list(hosts)
+            return
+        which = [f"--nodelist={hostlist.fold(usable)}"] if usable else []
+        request = [
+            *("salloc", "--job-name=gpuqual", "--exclusive", "--no-kill", f"--time={math.ceil(seconds / 60)}"),
+            *(f"--nodes={len(usable) or self.site.nodes}", *which, *self.site.launcher_arguments),
+        ]
+        with processes.running([[*request, sys.executable, "-c", _HOLDER]], stdin=subprocess.PIPE) as (salloc,):
+            assert salloc.stdin and salloc.stdout and salloc.stderr
+            granted = salloc.stdout.readline().decode(errors="replace").split()
+            if len(granted) != 2:
+                raise UsageError(f"Slurm gave no allocation: {processes.last_words(salloc.stderr.read().decode())}")
+            self._job = granted[0]
+            try:
+                yield list(hosts) or hostlist.expand(granted[1])
+            finally:
+                with suppress(subprocess.TimeoutExpired):
+                    salloc.communicate(timeout=10)  # the job then counts as completed, not cancelled
+
+    def _unusable(self, hosts: Sequence[str]) -> dict[str, str]:
+        listed = processes.ask(["sinfo", "--all", "--Node", "--noheader", "--format=%N %t %E"]) if hosts else ""
+        states = {words[0]: words[1:] for line in listed.splitlines() if len(words := line.split(maxsplit=2)) == 3}
+        refused = {host: "Slurm knows no such node" for host in hosts if host not in states}
+        for host in hosts:
+            if host in states and _UNUSABLE.search(states[host][0]):
+                refused[host] = "Slurm has it as {} ({})".format(*states[host])
+        return refused
+
+    def _srun(self, hosts: Sequence[str], tasks_per_host: int, scratch: Path, *options: str) -> list[str]:
+        return [
+            *("srun", f"--jobid={self._job}", f"--nodes={len(hosts)}", f"--nodelist={host_file(hosts, scratch)}"),
+            *(f"--ntasks={len(hosts) * tasks_per_host}", f"--ntasks-per-node={tasks_per_host}", "--distribution=block"),
+            *("--overlap", "--whole", "--cpu-bind=none", "--input=none", *options, *self._step_arguments),
+        ]
+
+    def command(self, hosts: Sequence[str], agent: list[str], scratch: Path) -> list[str]:
+        options = ("--label", "--mpi=none", "--no-kill", "--kill-on-bad-exit=0", "--wait=0")
+        return [*self._srun(hosts, 1, scratch, *options), *self.site.gpuqual, *agent]
+
+    def mpi_job(
+        self, hosts: Sequence[str], ranks_per_host: int, environment: Mapping[str, str], scratch: Path
+    ) -> list[str]:
+        plugin = f"--mpi={os.environ.get('SLURM_MPI_TYPE', 'pmix')}"
+        settings = [f"{name}={value}" for name, value in environment.items()]
+        return [*self._srun(hosts, ranks_per_host, scratch, plugin, "--kill-on-bad-exit=1"), "env", *settings]

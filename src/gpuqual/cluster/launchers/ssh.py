@@ -1,0 +1,59 @@
+"""ssh, through ClusterShell, with the user's own configuration and host keys."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gpuqual.cluster.launchers.launcher import TICK_SECONDS, Launcher, Listener
+from gpuqual.cluster.launchers.mpi import mpirun_job
+from gpuqual.cluster.launchers.processes import allow_many_files
+
+_CONNECT_SECONDS = 20
+
+
+class Ssh(Launcher):
+    program = "ssh"
+
+    def address(self, host: str, by_ssh: str) -> str:
+        return by_ssh or host
+
+    def launch(self, hosts: Sequence[str], agent: list[str], seconds: float, listener: Listener) -> None:
+        from ClusterShell.Event import EventHandler
+        from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+        from ClusterShell.Task import task_self, task_terminate
+
+        class Handler(EventHandler):  # type: ignore[misc]
+            def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+                listener.hear(node, f"{msg.decode(errors='replace')}\n")
+
+            def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+                listener.ended(node)
+
+            def ev_timer(self, timer: Any) -> None:
+                if listener.is_over():
+                    task.abort()
+
+        allow_many_files()
+        task = task_self()
+        try:
+            task.set_default("stdout_msgtree", False)
+            task.set_info("fanout", len(hosts))  # a job's hosts wait for each other
+            task.set_info("connect_timeout", _CONNECT_SECONDS)
+            task.set_info("ssh_options", shlex.join(self.site.launcher_arguments))
+            # ssh hands the host's shell one string. ClusterShell puts the name, which has been checked, for %h.
+            command = f"{shlex.join([*self.site.gpuqual, *agent]).replace('%', '%%')} --host '%h'"
+            nodes = NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP)
+            task.shell(command, nodes=nodes, handler=Handler(), stdin=False, tree=False)
+            task.timer(TICK_SECONDS, Handler(), interval=TICK_SECONDS, autoclose=True)
+            task.resume()
+        finally:
+            task_terminate()
+
+    def mpi_job(
+        self, hosts: Sequence[str], ranks_per_host: int, environment: Mapping[str, str], scratch: Path
+    ) -> list[str]:
+        to_ssh = (
+            ["--mca", "plm_rsh_args", " ".join(self.site.launcher_arguments)] if self.site.launcher_arguments else []
+        )
+        return mpirun_job(hosts, ranks_per_host, environment, scratch, to_ssh)

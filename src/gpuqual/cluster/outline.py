@@ -1,0 +1,41 @@
+"""What a run would do if all were healthy, for --dry-run."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpuqual.cluster import wire
+from gpuqual.cluster.campaign import node_probes, node_seconds
+from gpuqual.cluster.site import Site
+from gpuqual.evidence import Plan, Readings, measured
+from gpuqual.formats.fabric_map import Attachment
+from gpuqual.judge.fabric.setup import PREFLIGHT
+from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, PAIRS, leaves_of
+
+_LAUNCH_SECONDS, _OP_SECONDS, _RAIL_SECONDS, _TRAINING_SECONDS = 20, 5, 40, 30
+
+
+class Step(Struct):
+    step: str
+    what: str
+    seconds: float
+
+
+def outline(plan: Plan, site: Site, leaves: Sequence[Attachment]) -> list[Step]:
+    hosts = len(plan.hosts) or site.nodes or 0
+    steps = [Step(PREFLIGHT, f"reach {hosts:,} hosts, and compare their versions and parts", _LAUNCH_SECONDS)]
+    if probes := node_probes(plan):
+        steps.append(Step(wire.NODES, f"{len(probes)} probes on every host at once", round(node_seconds(plan))))
+    if "multinode" not in plan.required or hosts < 2:
+        return steps
+    sizes = Counter(leaves_of(Readings(measured("fabric.leaf", each.leaf, host=each.host) for each in leaves)).values())
+    ops, seconds = f"{', '.join(site.ops)} by {site.engine}", _LAUNCH_SECONDS + _OP_SECONDS * len(site.ops)
+    within = f"within {len(sizes):,} leaves" if len(sizes) > 1 else "(no paths between leaves are known)"
+    steps.append(Step(PAIRS, f"{ops} on {hosts // 2:,} pairs {within}", seconds))
+    steps.append(Step(wire.RAILS, "perftest on each rail of those pairs, where there are RDMA ports", _RAIL_SECONDS))
+    if len(sizes) > 1:
+        steps.append(Step(ACROSS, "the same collectives on all pairs between two leaves at once", seconds))
+        if max(sizes.values()) > 2:
+            steps.append(Step(LEAF, "each leaf as one job", seconds))
+    return [*steps, Step(ALL, "all healthy hosts as one job, and a short training run", seconds + _TRAINING_SECONDS)]

@@ -1,0 +1,181 @@
+"""Who runs with whom next. It goes by the evidence alone, so a resumed run plans as an unbroken one would."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gpuqual.hostlist import fold, in_order
+from gpuqual.judge.fabric.blame import MOST_TRIALS, Blame
+from gpuqual.judge.fabric.speed import group_band, group_deficit
+from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, NO_LEAF, PAIRS, Survey
+
+MOST_ROUNDS = 12  # of one step; what is unsettled then is reported as such
+_TRIES = 2  # where a third would tell nothing new
+_FILLED = 0.75
+
+Group = list[str]
+
+
+@dataclass(frozen=True)
+class Round:
+    """Groups that run at once. Those of one cohort share uplinks, so they must also start together."""
+
+    step: str
+    cohorts: list[list[Group]]
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for cohort in self.cohorts for group in cohort]
+
+
+def next_round(survey: Survey, hosts: Iterable[str]) -> Round | None:
+    """`hosts` are those that can take part."""
+    ordered = in_order(hosts)
+    good = _by_leaf(survey, filter(survey.is_good, ordered))
+    steps = {
+        PAIRS: lambda: [[pair] for pair in _HostPairing(survey, ordered, good).pairs()],
+        ACROSS: lambda: _crossings(survey, good),
+        LEAF: lambda: _whole(survey, LEAF, [own for own in good.values() if len(own) > 2 and len(good) > 1]),
+        ALL: lambda: _whole(survey, ALL, [_all_healthy(survey, good)]),
+    }
+    played = Counter(step for step, _ in {(run.labels.get("step"), run.labels.get("round")) for run in survey.runs})
+    for step, plan in steps.items():
+        if played[step] < MOST_ROUNDS and (cohorts := plan()):
+            return Round(step, cohorts)
+    return None
+
+
+def _by_leaf(survey: Survey, hosts: Iterable[str]) -> dict[str, list[str]]:
+    leaves = defaultdict(list)
+    for host in hosts:
+        leaves[survey.leaf_of(host)].append(host)
+    return dict(leaves)
+
+
+def _to_repeat(blame: Blame) -> list[Group]:
+    """Pairs that were slow once, though each member did well with others."""
+    return [in_order(pair) for pair in blame.unexplained if len(blame.meetings(pair)) < _TRIES]
+
+
+class _HostPairing:
+    """New hosts meet their neighbours; suspects meet hosts that are known to be good, in their own leaf if they can."""
+
+    def __init__(self, survey: Survey, hosts: list[str], good: dict[str, list[str]]) -> None:
+        self._survey, self._good, self._blame = survey, good, survey.hosts
+        self._place = {host: place for place, host in enumerate(hosts)}
+        self._free = set(hosts)
+        self._crossings: Counter[str] = Counter()
+        self._pairs: list[Group] = []
+
+    def pairs(self) -> list[Group]:
+        waiting = [host for host in self._place if self._survey.is_open(host)]
+        for new in _by_leaf(self._survey, (host for host in waiting if host not in self._blame.trials)).values():
+            for one, other in zip(new[::2], new[1::2], strict=False):
+                self._take(one, other)
+        for one, other in _to_repeat(self._blame):
+            if {one, other} <= self._free:
+                self._take(one, other)
+        for host in waiting:
+            if host in self._free and (partner := self._good_partner(host) if self._good else self._any(host, waiting)):
+                self._take(host, partner)
+        return self._pairs
+
+    def _take(self, one: str, other: str) -> None:
+        self._free -= {one, other}
+        self._pairs.append([one, other])
+        if len(leaves := set(map(self._survey.leaf_of, (one, other)))) > 1:
+            self._crossings.update(leaves)
+
+    def _has_room(self, leaf: str) -> bool:
+        """Retests leave the uplinks half empty, so that they do not slow each other."""
+        return self._crossings[leaf] < max(1, self._survey.capacity(leaf) // 2)
+
+    def _nearest(self, host: str, partners: Iterable[str]) -> str | None:
+        """With no map, neighbours by name are the likeliest to share a leaf."""
+        free = (partner for partner in partners if partner in self._free)
+        return min(free, key=lambda partner: abs(self._place[partner] - self._place[host]), default=None)
+
+    def _good_partner(self, host: str) -> str | None:
+        leaf, met = self._survey.leaf_of(host), self._blame.met(host)
+        neighbours = self._good.get(leaf, [])
+        if unmet := [partner for partner in neighbours if partner not in met]:
+            return self._nearest(host, unmet)
+        crossed = sum(not trial.conclusive for trial in self._blame.trials.get(host, ()))
+        if crossed >= _TRIES:
+            return self._nearest(host, neighbours)
+        if not self._has_room(leaf):
+            return None
+        others = [
+            partner for name, own in self._good.items() if name != leaf and self._has_room(name) for partner in own
+        ]
+        unmet = [partner for partner in others if partner not in met]
+        return self._nearest(host, unmet) or self._nearest(host, neighbours) or self._nearest(host, others)
+
+    def _any(self, host: str, waiting: list[str]) -> str | None:
+        """While no host is known to be good, other partners are the only way to find one."""
+        met = self._blame.met(host)
+        others = [partner for partner in waiting if partner != host]
+        if unmet := [partner for partner in others if partner not in met]:
+            return self._nearest(host, unmet)
+        return self._nearest(host, others) if len(self._blame.trials.get(host, ())) < _TRIES else None
+
+
+def _crossings(survey: Survey, good: dict[str, list[str]]) -> list[list[Group]]:
+    """Pair the leaves, and between two leaves pair all their good hosts, since fewer cannot fill the uplinks."""
+    blame = survey.leaves
+    free = sorted(good.keys() - {NO_LEAF}, key=lambda leaf: (-len(good[leaf]), leaf))
+    largest = [leaf for leaf in free if not blame.conviction(leaf)][:2]
+
+    def is_open(leaf: str) -> bool:
+        fullest = max((min(len(good[leaf]), len(good[other])) for other in largest if other != leaf), default=0)
+        unfilled = survey.load_on(leaf) < _FILLED * fullest and len(blame.trials.get(leaf, ())) < MOST_TRIALS
+        return blame.is_open(leaf) or (unfilled and not blame.conviction(leaf))
+
+    def partner_of(leaf: str) -> str | None:
+        met = blame.met(leaf)
+        new = [other for other in free if other not in blame.trials]
+        proven = sorted(filter(blame.is_good, free), key=lambda other: (other in met, -blame.best[other]))
+        if leaf not in blame.trials or proven:
+            return next(iter(proven + new if leaf in blame.trials else new + proven or free), None)
+        if any(map(blame.is_good, good)) or len(blame.trials[leaf]) >= _TRIES:
+            return next(iter(new), None)
+        return min(free, key=lambda other: other in met, default=None)
+
+    pairs = []
+    for one, other in _to_repeat(blame):
+        if one in free and other in free:
+            free = [leaf for leaf in free if leaf not in (one, other)]
+            pairs.append((one, other))
+    for leaf in list(filter(is_open, free)):
+        if leaf in free:
+            free.remove(leaf)
+            if partner := partner_of(leaf):
+                free.remove(partner)
+                pairs.append((leaf, partner))
+    return [_face_to_face(good[one], good[other], len(blame.trials.get(one, ()))) for one, other in pairs]
+
+
+def _face_to_face(ours: Sequence[str], theirs: Sequence[str], turn: int) -> list[Group]:
+    """A retake gives each host another partner, and so another route."""
+    turn %= len(theirs)
+    return [list(pair) for pair in zip(ours, [*theirs[turn:], *theirs[:turn]], strict=False)]
+
+
+def _all_healthy(survey: Survey, good: dict[str, list[str]]) -> Group:
+    """Leaf by leaf, so that the ring leaves each only once."""
+    return [host for leaf, own in good.items() if survey.leaves.conviction(leaf) != "fail" for host in own]
+
+
+def _whole(survey: Survey, step: str, groups: list[Group]) -> list[list[Group]]:
+    """Each group once, and once more if it was slow."""
+    deficits = defaultdict(list)
+    for run in survey.runs:
+        if run.labels.get("step") == step and run.op == "all_reduce":
+            deficits[run.labels.get("hosts")].append(group_deficit(survey, run))
+    explained = step == ALL and survey.leaves.suspects
+
+    def is_due(group: Group) -> bool:
+        tries = deficits[fold(group)]
+        return not tries or (len(tries) < _TRIES and tries[0] > group_band(survey).warn and not explained)
+
+    return [[group] for group in groups if len(group) > 1 and is_due(group)]

@@ -1,0 +1,73 @@
+"""The first step: who answers, and what each host has."""
+
+import statistics
+from dataclasses import dataclass
+
+from gpuqual.cluster.exchange import Answer
+from gpuqual.cluster.head import Head
+from gpuqual.cluster.rails import rails_of
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Measurement, measured
+from gpuqual.judge.fabric.setup import PREFLIGHT
+from gpuqual.judge.node import Node
+from gpuqual.version import VERSION
+
+_SECONDS = 300
+_CPU_RANKS = 2  # as the runner seats a CPU
+
+
+@dataclass(frozen=True)
+class Member:
+    """A host that answered."""
+
+    by_ssh: str
+    ranks: int
+    is_cpu: bool
+    gpu_bytes: float  # of its smallest GPU
+    rails: list[tuple[str, str]]
+
+
+def preflight(head: Head, hosts: list[str], known: set[str]) -> dict[str, Member]:
+    """Record who is there. Those in `known` have given their inventory before."""
+    refused = head.launcher.refused
+    members: dict[str, Member] = {}
+    answers = head.send(PREFLIGHT, [host for host in hosts if host not in refused], _SECONDS)
+    answers |= head.send_apart(PREFLIGHT, [host for host, answer in answers.items() if not answer.last], _SECONDS)
+    for host in hosts:
+        answer = answers.pop(host, None) or Answer(gone=refused[host])
+        said = [measured("host.reachable", answer.last is not None, note=answer.gone or "", host=host, step=PREFLIGHT)]
+        if answer.last:
+            if answer.last.trouble.startswith("--gpus"):
+                raise UsageError(f"{host}: {answer.last.trouble}")
+            said += [measured("host.gpuqual", answer.last.version, host=host), *troubles(host, PREFLIGHT, answer)]
+            said += () if host in known else answer.measurements
+            if answer.last.version == VERSION and not answer.last.trouble:
+                members[host] = _member(head, host, answer.last.address, answer.measurements)
+        head.folder.append(said)
+    return members
+
+
+def troubles(host: str, step: str, answer: Answer) -> list[Measurement]:
+    """An agent that could not carry out its order leaves the run incomplete."""
+    if not (answer.last and (reason := answer.last.trouble)):
+        return []
+    return [measured("probe.outcome", "error", host=host, probe=step, area="run", cause="setup", reason=reason)]
+
+
+def _member(head: Head, host: str, by_ssh: str, inventory: list[Measurement]) -> Member:
+    node = Node(host, inventory, head.plan, head.policy.expect)
+    usable = [gpu for gpu in node.gpus if gpu.text("gpu.handle")]
+    return Member(
+        by_ssh,
+        _CPU_RANKS if node.is_cpu else len(usable),
+        node.is_cpu,
+        min((size for gpu in usable if (size := gpu.number("gpu.memory_bytes"))), default=0),
+        rails_of(node, head.policy.expect.nics),
+    )
+
+
+def alike(members: dict[str, Member]) -> dict[str, Member]:
+    """The hosts with the usual count of GPUs. A job needs equal hosts."""
+    shapes = sorted(((member.ranks, member.is_cpu) for member in members.values() if member.ranks), reverse=True)
+    usual = statistics.mode(shapes) if shapes else None
+    return {host: member for host, member in members.items() if (member.ranks, member.is_cpu) == usual}

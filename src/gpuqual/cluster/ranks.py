@@ -1,0 +1,166 @@
+"""One rank's part in a job over several hosts, through torch.distributed."""
+
+import fcntl
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuqual.cluster.wire import Work
+from gpuqual.devices.sampler import Sampler
+from gpuqual.devices.torch_errors import PeerLost, first_line
+from gpuqual.errors import HardwareError, SetupError
+from gpuqual.evidence import Measurement, measured
+from gpuqual.formats import read
+from gpuqual.formats.nccl_debug import NcclDebug
+from gpuqual.probes import with_torch
+from gpuqual.probes.probe import Context, Probe, Where
+
+if TYPE_CHECKING:
+    import torch.distributed as dist
+
+    from gpuqual.devices.torch_group import Group
+
+PROBE = "multinode"
+FROM_NCCL = ("collective.transport", "collective.gdr", "nccl.version", "nccl.plugin")
+_PATIENCE_SECONDS = 90  # hosts import torch at different speeds
+_GATE_SECONDS = 45
+_TRAINING_STEPS = 16
+# Long, equal spells of load, so that pairs which share an uplink really meet on it.
+_SAMPLER = Sampler(warm_up_seconds=0.1, batch_seconds=0.2, min_samples=25, max_samples=25, cap_seconds=1.5)
+_SIOCGIFADDR = 0x8915
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A host's place in a round."""
+
+    work: Work
+    addresses: list[str]  # of its group's hosts; the first keeps the rendezvous
+    place: int
+    gate: str  # the host at which its cohort's groups wait for each other
+    keeps_gate: bool
+    groups: int  # in its cohort
+
+    @classmethod
+    def of(cls, work: Work, host: int) -> "Seat":
+        cohort, group = next((cohort, group) for cohort in work.cohorts for group in cohort if host in group)
+        addresses = [work.addresses[each] for each in group]
+        return cls(work, addresses, group.index(host), work.addresses[cohort[0][0]], cohort[0][0] == host, len(cohort))
+
+    @property
+    def neighbour(self) -> str:
+        return self.addresses[self.place - 1]
+
+
+def _store(address: str, port: int, seconds: float, *, serve: bool) -> "dist.Store":
+    import torch.distributed as dist
+
+    give_up = time.monotonic() + seconds
+    while not serve and time.monotonic() < give_up:  # torch's own retries back off for many seconds
+        with suppress(OSError), socket.create_connection((address, port), timeout=5):
+            break
+        time.sleep(0.1)
+    else:
+        if not serve:
+            raise PeerLost(f"{address} did not open port {port} in {seconds:g} s")
+    try:
+        place = "localhost" if serve else address
+        return dist.TCPStore(place, port, is_master=serve, timeout=timedelta(seconds=seconds), wait_for_workers=False)
+    except RuntimeError as error:
+        raise (SetupError if serve else PeerLost)(f"no rendezvous on port {port}: {first_line(error)}") from None
+
+
+class _Gate:
+    """Where the first ranks of a cohort's groups meet before each collective. One that never comes stops no other."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._groups = seat.groups
+        self._store = None
+        with suppress(PeerLost):
+            self._store = _store(seat.gate, seat.work.port + 1, _GATE_SECONDS, serve=seat.keeps_gate)
+
+    def meet(self, name: str) -> bool:
+        if self._store is None:
+            return False
+        try:
+            if self._store.add(name, 1) == self._groups:
+                self._store.set(f"{name}/open", "1")
+            self._store.wait([f"{name}/open"])
+        except RuntimeError:
+            self._store = None
+        return self._store is not None
+
+
+def _interface_towards(address: str) -> str | None:
+    """gloo would take the address of the host's name, which many systems map to loopback."""
+    with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+        route.connect((address, 9))  # it picks a route, and sends nothing
+        own = socket.inet_aton(route.getsockname()[0])
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                if fcntl.ioctl(route, _SIOCGIFADDR, struct.pack("256s", name.encode()))[20:24] == own:
+                    return name
+    return None
+
+
+def _work(seat: Seat, context: Context, group: "Group", gate: _Gate | None) -> Iterator[Measurement]:
+    from gpuqual.probes.collective_sweep import sweep
+    from gpuqual.probes.training_loop import train
+
+    progress = context.runner.progress
+    group.total(1)  # NCCL connects at its first call, which must not be made to wait at the gate
+    for op in seat.work.ops:
+        met = None if gate is None else "together" if gate.meet(op) else "alone"
+        group.total(1)
+        yield from sweep(group, op, [seat.work.size_bytes], progress, sampler=_SAMPLER, concurrency=met)
+    if seat.work.train:
+        yield from train(group, context.target.gpu, progress, _TRAINING_STEPS)
+
+
+def measure(seat: Seat, context: Context) -> Iterator[Measurement]:
+    from gpuqual.devices.torch_group import joined, log_nccl_to
+
+    work = seat.work
+    rank, size = seat.place * work.ranks_per_host + context.rank, len(seat.addresses) * work.ranks_per_host
+    if len(context.targets) != work.ranks_per_host:
+        raise HardwareError(f"{len(context.targets)} GPUs answer, of {work.ranks_per_host} at the preflight")
+    os.environ.update(work.environment)
+    log = with_torch.nccl_log(context, PROBE)
+    log_nccl_to(log)
+    with with_torch.open_target(context) as device:
+        store = _store(seat.addresses[0], work.port, _PATIENCE_SECONDS, serve=rank == 0)
+        context.runner.progress("reached the rendezvous")
+        if device.is_cpu and (interface := _interface_towards(seat.neighbour)):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        gate = _Gate(seat) if rank == 0 and seat.groups > 1 else None
+        with joined(device, store, rank, size, _PATIENCE_SECONDS) as group:
+            yield from _work(seat, context, group, gate)
+            group.total(1)  # the first rank takes the rendezvous with it
+    context.runner.together()
+    if context.rank == 0 and device.is_cpu:
+        yield measured("collective.transport", "gloo")
+    elif context.rank == 0:
+        text = "".join(path.read_text(errors="replace") for path in sorted(log.parent.glob(f"nccl-{PROBE}-*")))
+        for each in read(text, NcclDebug):
+            if each.metric in FROM_NCCL:
+                yield measured(each.metric, each.value, nic=each.labels.get("nic"))
+
+
+def probe(seat: Seat) -> Probe:
+    return Probe(
+        PROBE,
+        "multinode",
+        Where.RANKS,
+        partial(measure, seat),
+        seconds=lambda *_: 30,
+        deadline_seconds=2 * _PATIENCE_SECONDS,
+        needs_torch=True,
+        obstacle=with_torch.ranks_obstacle,
+    )

@@ -1,0 +1,105 @@
+"""A cluster run from start to report."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuqual.cluster import inputs
+from gpuqual.cluster.campaign import Campaign, node_deadline
+from gpuqual.cluster.head import Head
+from gpuqual.cluster.launchers import LAUNCHERS, Launcher
+from gpuqual.cluster.site import Site
+from gpuqual.errors import UsageError, unknown
+from gpuqual.evidence import Plan, store
+from gpuqual.formats.fabric_map import Attachment
+from gpuqual.judge.policy import Policy
+from gpuqual.judge.results import Report
+from gpuqual.runner.folder import RunFolder, new_run, resumed_run
+from gpuqual.runner.progress import Interrupted, Progress
+from gpuqual.version import VERSION
+
+_FABRIC_SECONDS = 3600  # what Slurm is asked for besides the node checks; healthy rounds take minutes
+
+Warn = Callable[[str], None]
+
+
+def launcher_of(site: Site) -> Launcher:
+    if site.launcher not in LAUNCHERS:
+        raise unknown("launcher", site.launcher, LAUNCHERS)
+    return LAUNCHERS[site.launcher](site)
+
+
+def with_site(plan: Plan, site: Site, hosts: Sequence[str]) -> Plan:
+    own = {"launcher": site.launcher, "engine": site.engine, "algo": site.algo, "run_id": secrets.token_hex(6)}
+    own["algo"] = site.environment.get("NCCL_ALGO", site.algo).lower()
+    return replace(plan, hosts=list(hosts), options=plan.options | own | {"site": msgspec.json.encode(site).decode()})
+
+
+def site_of(plan: Plan) -> Site:
+    try:
+        return msgspec.json.decode(str(plan.options.get("site")), type=Site)
+    except msgspec.DecodeError:
+        raise UsageError("the run's plan does not say how its hosts were reached: start a new run") from None
+
+
+def leaves_for(launcher: Launcher, hosts: Sequence[str], topology: Sequence[Attachment] | None) -> list[Attachment]:
+    leaves = inputs.placed(hosts, launcher.leaves() if topology is None else topology)
+    if topology is not None and hosts and not leaves:
+        raise UsageError(f"--topology has none of the hosts: it names {topology[0].host}, and the run {hosts[0]}")
+    return leaves
+
+
+def execute(
+    plan: Plan,
+    policy: Policy,
+    *,
+    topology: Sequence[Attachment] | None = None,
+    output: Path | None = None,
+    progress: Progress | None = None,
+    warn: Warn = lambda _: None,
+) -> Report:
+    """`plan` comes from `with_site`. With no hosts it takes the launcher's. `warn` hears of unreachable limits early."""
+    launcher = launcher_of(site_of(plan))
+    launcher.check()
+    hosts = plan.hosts or inputs.checked(launcher.default_hosts())
+    leaves_for(launcher, hosts, topology)  # refuse a wrong map before waiting in a queue
+    progress = progress or Progress()
+    progress.working("obtaining the hosts")
+    with launcher.holding(hosts, node_deadline(plan) + _FABRIC_SECONDS, str(plan.options["run_id"])) as held:
+        plan = replace(plan, hosts=held)
+        leaves = leaves_for(launcher, held, topology)
+        with new_run(output, plan, policy) as folder:
+            return _carry_out(Head(launcher, folder, plan, policy, progress), leaves, warn)
+
+
+def resume(path: Path, policy: Policy, progress: Progress | None = None, warn: Warn = lambda _: None) -> Report:
+    """Go on with a run whose head was lost or stopped, from here."""
+    progress = progress or Progress()
+    if (plan := store.load(path).plan).command != "cluster":
+        raise UsageError(f"{path} was made by `gpuqual {plan.command}`, so `gpuqual cluster` cannot resume it")
+    with resumed_run(path if path.is_dir() else path.parent) as folder:
+        if store.load(folder.path).end:
+            progress.started(folder.path)
+            return folder.conclude(policy)
+        if plan.gpuqual != VERSION:
+            raise UsageError(f"{path} was begun by gpuqual {plan.gpuqual}: resume it with that, or start a new run")
+        launcher = launcher_of(site_of(plan))
+        launcher.check()
+        with launcher.holding(
+            inputs.checked(plan.hosts), node_deadline(plan) + _FABRIC_SECONDS, str(plan.options["run_id"])
+        ):
+            return _carry_out(Head(launcher, folder, plan, policy, progress), [], warn)
+
+
+def _carry_out(head: Head, leaves: list[Attachment], warn: Warn) -> Report:
+    folder: RunFolder = head.folder
+    head.progress.started(folder.path)
+    try:
+        Campaign(head, warn).run(leaves)
+    except KeyboardInterrupt:
+        raise Interrupted(folder.conclude(head.policy)) from None
+    folder.end()
+    return folder.conclude(head.policy)

@@ -1,0 +1,136 @@
+"""What the head and its agents say to each other: an order on the command line, and replies on standard output.
+
+Launchers cut long lines and mix in text of their own, so a reply travels as base64 between braces, in short lines.
+"""
+
+import base64
+import binascii
+import re
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Measurement, Plan
+from gpuqual.judge.policy import Policy
+from gpuqual.version import VERSION
+
+PING, NODES, RAILS, COUNTERS = (
+    "ping",
+    "nodes",
+    "rails",
+    "counters",
+)  # steps, besides the preflight and those of the planner
+
+_MOST_ORDER_CHARACTERS = 120_000  # Linux allows one argument 128 KiB
+_MOST_REPLY_BYTES = 64 << 20
+_LINE = 900
+_KEPT_WORDS = 400
+_BRACES = re.compile(r"([{}])")
+
+
+class Work(Struct, kw_only=True):
+    """What the groups of one round do. Hosts are given by their places in the order's list."""
+
+    round: int
+    cohorts: list[list[list[int]]]
+    addresses: list[str]
+    port: int
+    ranks_per_host: int
+    ops: list[str]
+    size_bytes: int
+    train: bool
+    environment: dict[str, str]
+    wants_logs: bool
+    nics: int | None = None  # expect.nics, which decides what counts as a rail
+
+
+class Order(Struct, kw_only=True):
+    step: str
+    hosts: list[str]
+    seconds: float  # an agent that has lost its head ends by itself after these
+    plan: Plan
+    policy: Policy
+    done: dict[str, list[str]] = {}  # the probes whose evidence the head has, by host
+    work: Work | None = None
+
+
+class Reply(Struct, omit_defaults=True):
+    """With nothing but its host and number, it says that the agent is alive."""
+
+    host: str
+    number: int  # from 0, so that a lost one shows
+    measurements: list[Measurement] = []
+    logs: dict[str, str] = {}
+    last: bool = False
+    trouble: str = ""  # why the agent could not carry out its order
+    version: str = ""
+    address: str = ""  # at which ssh reached it
+
+
+def _pack(value: object) -> str:
+    return base64.b64encode(zlib.compress(msgspec.json.encode(value))).decode()
+
+
+def _unpack(text: str) -> bytes:
+    """Raises ValueError unless it is whole."""
+    unpacker = zlib.decompressobj()
+    try:
+        data = unpacker.decompress(base64.b64decode(text), _MOST_REPLY_BYTES)
+    except (binascii.Error, zlib.error) as error:
+        raise ValueError(error) from None
+    if not unpacker.eof:
+        raise ValueError("it is cut short")
+    return data
+
+
+def write_order(order: Order) -> str:
+    if len(text := _pack(order)) > _MOST_ORDER_CHARACTERS:
+        raise UsageError("the hosts and the policy do not fit on a command line: qualify the cluster in parts")
+    return text
+
+
+def read_order(text: str) -> Order:
+    try:
+        return msgspec.json.decode(_unpack(text), type=Order)
+    except (ValueError, msgspec.DecodeError):
+        raise UsageError(f"gpuqual {VERSION} cannot read this order: install the head's version here") from None
+
+
+def write_reply(reply: Reply) -> str:
+    text = f"{{{_pack(reply)}}}"
+    return "".join(f"{text[start : start + _LINE]}\n" for start in range(0, len(text), _LINE))
+
+
+class Stream:
+    """One agent's output, in pieces of any size."""
+
+    def __init__(self) -> None:
+        self.words = ""  # the last of what was not a reply, such as the shell's complaint
+        self._parts: list[str] | None = None
+        self._size = 0
+
+    def feed(self, text: str) -> Iterator[Reply]:
+        for piece in _BRACES.split(text):
+            if piece == "{":
+                self._drop()
+                self._parts = []
+            elif piece == "}" and self._parts is not None:
+                try:
+                    reply = msgspec.json.decode(_unpack("".join(self._parts)), type=Reply)
+                except (ValueError, msgspec.DecodeError):
+                    self._drop()
+                else:
+                    self._parts, self._size = None, 0
+                    yield reply
+            elif self._parts is not None and self._size < _MOST_REPLY_BYTES:
+                self._parts.append(piece)
+                self._size += len(piece)
+            else:
+                self.words = (self.words + piece if piece.strip() else self.words)[-_KEPT_WORDS:]
+
+    def _drop(self) -> None:
+        self.words = (self.words + "".join(self._parts or ()))[-_KEPT_WORDS:]
+        self._parts, self._size = None, 0

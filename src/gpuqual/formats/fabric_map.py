@@ -1,0 +1,74 @@
+"""Which leaf each host hangs from: Slurm's topology.conf, `scontrol show topology`, and ibnetdiscover with or without -p."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuqual import hostlist
+from gpuqual.errors import UsageError
+
+_SETTING = re.compile(r"(\w+)\s*=\s*(\"[^\"]*\"|\S+)")
+_SWITCH = re.compile(r'Switch\s+\d+\s+"(S-\w+)"\s*(?:#\s*"([^"]*)")?')
+_ADAPTER_ON_SWITCH = re.compile(r'\[\d+\]\S*\s+"H-\w+"\S*\s+#\s*"([^"]*)"')
+_ADAPTER = re.compile(r'Ca\s+\d+\s+"H-\w+"\s*#\s*"([^"]*)"')
+_SWITCH_ON_ADAPTER = re.compile(r'\[\d+\]\S*\s+"(S-\w+)"\S*\s+#[^"]*"([^"]*)"')
+_PORT = r"(CA|SW)\s+\d+\s+\d+\s+0x(\w+)"
+_LINK = re.compile(rf"{_PORT}\s[^-]*- {_PORT}\s+\( '([^']*)' - '([^']*)' \)")
+_FROM_THE_FACTORY = re.compile(r"Mellanox Technologies|Aggregation Node|^MT\d{4,5}\b")
+
+
+class Attachment(NamedTuple):
+    leaf: str
+    host: str
+    nic: str | None = None
+
+
+def read_fabric_map(text: str) -> list[Attachment]:
+    """A host with rails appears once for each."""
+    lines = [line.strip() for line in re.sub(r"\\\r?\n", "", text).splitlines()]
+    found = list(_slurm(lines)) or _named(list(_infiniband(lines)))
+    if not found:
+        raise UsageError("it names no leaf with hosts: give Slurm's topology.conf, or ibnetdiscover's output")
+    return list(dict.fromkeys(found))
+
+
+def _slurm(lines: list[str]) -> Iterator[Attachment]:
+    for line in lines:
+        if line.lower().startswith(("switchname", "blockname")):
+            settings = {key.lower(): value.strip('"') for key, value in _SETTING.findall(line.partition("#")[0])}
+            leaf = settings.get("switchname") or settings.get("blockname")
+            # scontrol lists the nodes below a spine too.
+            if leaf and settings.get("switches", "(null)") == "(null)" and settings.get("nodes") != "(null)":
+                yield from (Attachment(leaf, host) for host in hostlist.expand(settings.get("nodes", "")))
+
+
+def _infiniband(lines: list[str]) -> Iterator[tuple[str, str, str]]:
+    """A switch's GUID and description, and the description of an adapter on it."""
+    switch, adapter = None, None
+    for line in lines:
+        if match := _SWITCH.match(line):
+            switch, adapter = (match[1], match[2] or ""), None
+        elif match := _ADAPTER.match(line):
+            switch, adapter = None, match[1]
+        elif switch and (match := _ADAPTER_ON_SWITCH.match(line)):
+            yield *switch, match[1]
+        elif adapter and (match := _SWITCH_ON_ADAPTER.match(line)):
+            yield match[1], match[2], adapter
+        elif match := _LINK.match(line):
+            kind, guid, other_kind, other_guid, name, other_name = match.groups()
+            if (kind, other_kind) == ("SW", "CA"):
+                yield f"S-{guid}", name, other_name
+            elif (kind, other_kind) == ("CA", "SW"):
+                yield f"S-{other_guid}", other_name, name
+
+
+def _named(links: list[tuple[str, str, str]]) -> list[Attachment]:
+    """Unmanaged switches all carry their maker's description, so those go by their GUIDs."""
+    names = {guid: re.sub(r"^MF0;([^:]*):.*", r"\1", description).strip() for guid, description, _ in links}
+    owners = {name: guid for guid, name in names.items()}
+    shared = {name for guid, name in names.items() if owners[name] != guid or not hostlist.is_name(name)}
+    return [
+        Attachment(guid if names[guid] in shared else names[guid], *adapter.split()[:2])
+        for guid, _, adapter in links
+        if adapter.strip() and not _FROM_THE_FACTORY.search(adapter)
+    ]

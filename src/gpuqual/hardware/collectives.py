@@ -1,0 +1,88 @@
+"""How fast a collective can go, and how fast a healthy one does. Rates are bus bandwidth in GB/s."""
+
+from dataclasses import dataclass
+
+from gpuqual.hardware.catalogue import Model
+
+_GATHERS = ("all_gather", "reduce_scatter")
+_PER_NODE = ("broadcast", "reduce", "sendrecv")
+
+# The least shares of a link that published healthy runs reach at 8 GiB or more.
+_NVLINK_RING = 0.74  # 8 MI300X and 4 GB200; A100, H100 and B200 reach 0.76 to 0.82
+_NETWORK_RING = 0.91
+_NETWORK_TREE = 0.77
+_NETWORK_ALLTOALL = 0.84
+_USUAL_LINK = 450.0  # an H100's, which caps what is expected of unknown GPUs
+# 8 H100 reach half their top rate at 16 MiB, as if each rank cost 5 us. Five times that allows for a network.
+_SECONDS_A_RANK = 25e-6
+
+
+def link_rate(model: Model | None) -> float | None:
+    """What one GPU can send to its peers at once, if its board always wires that."""
+    wired = model and model.link_kind in ("board", "xgmi")
+    return model.nvlinks * model.nvlink_rate if model and wired else None
+
+
+def at_size(top_rate: float, size_bytes: int, ranks: int) -> float:
+    """What is left of a top rate at a size where latency still counts."""
+    return top_rate * size_bytes / (size_bytes + top_rate * 1e9 * ranks * _SECONDS_A_RANK)
+
+
+def node_ceiling(op: str | None, ranks: int, link: float, algo: str | None = None) -> float:
+    """Inside one node. An NVSwitch that sums (NVLS) takes an all-reduce past the link's own rate."""
+    may_sum_in_switch = op in ("all_reduce", None) and algo != "ring"
+    return link * max(1, 2 * (ranks - 1) / (ranks + 1)) if may_sum_in_switch else link
+
+
+def node_healthy(op: str | None, link: float) -> float | None:
+    """What a ring reaches inside one node. NCCL may always choose a ring, so nothing more can be demanded."""
+    return _NVLINK_RING * link if op in ("all_reduce", "alltoall", *_GATHERS) else None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A collective over two or more equal nodes."""
+
+    op: str | None
+    nodes: int
+    ranks: int
+    algo: str | None = None  # if one was forced
+
+    @property
+    def per_node(self) -> float:
+        return self.ranks / self.nodes
+
+    def gain(self) -> float | None:
+        """The most bus bandwidth for each GB/s that a node's NICs carry one way."""
+        crossing = (self.ranks - 1) / (self.ranks - self.per_node)
+        if self.op == "alltoall":
+            return crossing / self.per_node
+        if self.op in _PER_NODE or (self.op and self.algo == "ring"):
+            return 1.0
+        if self.op in _GATHERS:
+            return crossing
+        # A switch that sums (SHARP) cannot be ruled out. On two nodes it adds nothing to a tree.
+        return 2 * (self.ranks - 1) / self.ranks if self.op == "all_reduce" else None
+
+    def ceiling(self, network: float, link: float | None = None) -> float | None:
+        """`network` is what one node's NICs carry one way, and `link` what one GPU's NVLinks do."""
+        if (gain := self.gain()) is None:
+            return None
+        if link is None or self.per_node < 2:
+            return gain * network
+        through_gpus = node_ceiling(self.op, self.ranks, link, self.algo) + network / self.per_node
+        return min(gain * network, through_gpus)
+
+    def healthy(self, network: float, link: float | None = None, *, as_tree: bool = False) -> float | None:
+        """The least that healthy hardware gives, whichever algorithm NCCL chose, unless it is known to be a tree."""
+        if self.op == "alltoall":
+            over_network = _NETWORK_ALLTOALL * (self.gain() or 0) * network
+        elif self.op == "all_reduce" and self.nodes == 2 and as_tree:
+            over_network = _NETWORK_TREE * (self.gain() or 0) * network
+        elif self.op == "all_reduce" and self.nodes > 2 and self.algo != "ring":
+            over_network = _NETWORK_TREE * network * (self.ranks - 1) / self.ranks
+        elif self.op in ("all_reduce", *_GATHERS):
+            over_network = _NETWORK_RING * network
+        else:
+            return None
+        return min(over_network, _NVLINK_RING * (link or _USUAL_LINK)) if self.per_node > 1 else over_network

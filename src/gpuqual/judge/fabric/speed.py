@@ -1,0 +1,210 @@
+"""Collectives between hosts against what their NICs allow, and large jobs against the pairs that they are made of."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuqual import hostlist
+from gpuqual.evidence import Labels, Measurement
+from gpuqual.hardware.collectives import Job, at_size
+from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_of, size_text, whole
+from gpuqual.judge.fabric.network import Fabric
+from gpuqual.judge.fabric.survey import ALL, LEAF, PAIRS, Survey, kind_of
+from gpuqual.judge.node import Fleet
+from gpuqual.judge.peers import Band
+from gpuqual.judge.results import Comparison, Finding
+from gpuqual.judge.rule import Check, Note
+
+SLOW = Check(
+    "multinode.slow",
+    "multinode",
+    "hardware",
+    "a collective between hosts that is slow for the NICs that they have",
+    "healthy runs reach 91% of the ceiling as a ring, 77% as a tree and 84% in all-to-all; "
+    "10% under that warns, and 25% fails an all-reduce, 50% the others",
+    "To settle why: run all-reduce with NCCL_ALGO=Ring; run ib_write_bw on each rail alone, then on all at once, from "
+    "host and from GPU memory; run a pair within one leaf. If the rails are fast, check GPUDirect and ACS, not cables.",
+)
+GROUP_SLOW = Check(
+    "fabric.group_slow",
+    "multinode",
+    "hardware",
+    "a ring over a whole leaf, or over all hosts, that is much slower than its pairs",
+    "a ring runs at its slowest link's rate; 20% under a pair warns and 40% fails (on CPUs, 50% and 65%)",
+    "The hosts passed in pairs, so look at the switches: port errors, routing, and other traffic.",
+)
+RAIL_SLOW = Check(
+    "fabric.rail_slow",
+    "multinode",
+    "hardware",
+    "a rail whose RDMA writes are slow between all hosts",
+    "healthy ports reach 96% of their rate; 10% under that warns, and 25% fails",
+    "Check that rail's switches and MTU, and the NICs' PCIe slots.",
+)
+ABOVE_CEILING = Check(
+    "multinode.above_ceiling",
+    "multinode",
+    "evidence",
+    "a collective that is faster than the NICs could carry",
+    "the ceiling of the fastest algorithm",
+    "Check the NICs' count and rate, and that the ranks really ran on different hosts.",
+)
+NO_CEILING = Check(
+    "multinode.no_ceiling",
+    "multinode",
+    "evidence",
+    "a collective between hosts whose NICs' count or rate is unknown",
+    "a ceiling needs both",
+    "Give --expect nics=N and --expect nic_rate=GBPS, or import the hosts' ibstat output too.",
+)
+LIMIT_NEEDS = Check(
+    "multinode.limit_needs",
+    "multinode",
+    "policy",
+    "the NIC rate that a limit on a collective would need",
+    "the ceiling's formula, solved for the rate",
+    "Confirm the HCAs' rate and count against the order, and give them with --expect nic_rate=GBPS and nics=N.",
+)
+
+_OTHER_OPS = Band(AGAINST_HEALTHY.warn, 0.5)  # few healthy readings of them are published
+_GROUP_ON_GPUS, _GROUP_ON_CPUS = Band(0.2, 0.4), Band(0.5, 0.65)
+_HEALTHY_RAIL = 0.96
+_TIMING_SLACK = 1.1
+
+
+def _job(fabric: Fabric, labels: Labels) -> Job | None:
+    nodes = whole(labels.get("nodes"))
+    ranks = whole(labels.get("ranks")) or nodes * (fabric.network(labels.get("hosts")).gpus or 0)
+    forced = fabric.plan.options.get("algo") if fabric.plan.live else None
+    algo = labels.get("algo") or (forced if forced == "ring" else None)
+    return Job(labels.get("op"), nodes, ranks, algo) if ranks >= nodes > 1 else None
+
+
+def ceiling_of(fabric: Fabric, metric: str, labels: Labels) -> float | None:
+    network = fabric.network(labels.get("hosts"))
+    if metric == "rdma.bandwidth":
+        return network.rate and network.rate * (2 if labels.get("mode") == "bi" else 1)
+    job = _job(fabric, labels) if metric == "collective.busbw" else None
+    return network.ceiling(job) if job else None
+
+
+def ceiling(fleet: Fleet, metric: str, labels: Labels) -> float | None:
+    return ceiling_of(Fabric.of(fleet), metric, labels)
+
+
+def _typical_pairs(survey: Survey) -> list[Run]:
+    """For each collective, the live pair that stands for all: the others are judged against it."""
+    alike = defaultdict(list)
+    for run in survey.runs:
+        if run.labels.get("step") == PAIRS and run.top and not run.stopped:
+            alike[kind_of(run)].append((abs(run.top.number - survey.gauges[kind_of(run)].rate), run))
+    return [min(runs, key=lambda entry: entry[0])[1] for runs in alike.values()]
+
+
+def against_the_nics(fabric: Fabric) -> Iterator[Note]:
+    survey = fabric.survey
+    unjudged = []
+    for run in [*_typical_pairs(survey), *(run for run in survey.runs if "step" not in run.labels)]:
+        if run.top and run.is_large(fabric.on_cpu):
+            job, network = _job(fabric, run.top.labels), fabric.network(run.labels.get("hosts"))
+            healthy = network.healthy(job, run.top.number) if job else None
+            yield from _against_the_nics(fabric, run, run.top, healthy)
+            unjudged += [run.top] if network.bandwidth is None else []
+    if unjudged:
+        has_peers = len(survey.hosts.trials) > 2
+        message = "The NICs' count or rate is unknown, so speeds between hosts have no ceiling"
+        message += ", and pairs were judged only against each other." if has_peers else " and were not judged."
+        yield NO_CEILING.finding("info" if has_peers else "warn", {}, message, cites=unjudged[:8])
+
+
+def _against_the_nics(fabric: Fabric, run: Run, top: Measurement, usual: float | None) -> Iterator[Note]:
+    network, most = fabric.network(run.labels.get("hosts")), ceiling_of(fabric, top.metric, top.labels)
+    band = AGAINST_HEALTHY if run.op == "all_reduce" else _OTHER_OPS
+    healthy = at_size(usual, size_of(top), run.ranks) if usual else None
+    limit = healthy * (1 - band.fail) if healthy else None
+    stands_for_all = "step" in run.labels and len(fabric.survey.hosts.trials) > 2
+    subject = f"{replace(run, labels={'op': run.op or ''})} of a typical pair" if stands_for_all else str(run)
+    yield Comparison("multinode", subject, top.metric, top.labels, top.number, top.unit, most, healthy, limit=limit)
+    blamed = {name: run.labels[name] for name in (("op",) if stands_for_all else ("hosts", "op")) if name in run.labels}
+    said = f"The {subject} gave {rate_text(top.number)} at {size_text(size_of(top))}"
+    if most:
+        said += f", {top.number / most:.0%} of the ceiling of {most:,.6g} GB/s for {network}"
+    if most and top.number > most * _TIMING_SLACK:
+        yield ABOVE_CEILING.warn(blamed, f"{said}.", observed=top.number, ceiling=most, cites=[top])
+    elif healthy and (severity := band.severity(1 - top.number / healthy)):
+        message = f"{said}; healthy hardware gives {healthy:,.3g} or more."
+        if run.op == "all_reduce" and top.number > (network.bandwidth or 0):
+            severity = "warn"
+            message += " It beats any ring, so it ran as a tree, which hides how fast the network is."
+        if stands_for_all:
+            message += " The pairs are slow alike, which points to the design or a setting, not to one part."
+        elif run.nodes == 2 and "hosts" in run.labels:
+            message += f" Two hosts cannot show which end is slow: {run.labels['hosts']}, or the path between them."
+        yield SLOW.finding(severity, blamed, message, observed=top.number, limit=limit, ceiling=most, cites=[top])
+
+
+def what_limits_need(fabric: Fabric) -> Iterator[Finding]:
+    for stated in fabric.readings.find("limit.stated", metric="collective.busbw"):
+        job, network = _job(fabric, stated.labels), fabric.network(stated.labels.get("hosts"))
+        if not (job and (gain := job.gain()) and network.nics) or network.nvlink_spans_hosts:
+            continue
+        needed = stated.number / gain * 8 / network.nics
+        if network.rate and needed <= network.rate:
+            continue
+        message = (
+            f"The limit of {stated.number:g} GB/s for {job.op} on {job.nodes} nodes of {job.per_node:g} GPUs needs at "
+            f"least {needed:,.0f} Gb/s from each of the {network.nics} HCAs; "
+        )
+        message += f"theirs is {network.rate:g}." if network.rate else "the evidence does not state their rate."
+        yield LIMIT_NEEDS.finding(
+            "info" if network.rate else "warn", {"op": job.op or ""}, message, limit=stated.number, cites=[stated]
+        )
+
+
+def rails_against_their_ports(fabric: Fabric) -> Iterator[Note]:
+    survey, rate = fabric.survey, fabric.network().rate
+    for nic, gauge in survey.rail_gauges.items():
+        readings = [reading for _, reading in survey.rail_readings[nic]]
+        typical = min(readings, key=lambda reading: abs(reading.number - gauge.rate))
+        healthy = rate and rate * _HEALTHY_RAIL
+        what = f"RDMA writes on {nic}, typical pair"
+        yield Comparison("multinode", what, typical.metric, typical.labels, gauge.rate, typical.unit, rate, healthy)
+        if not gauge.rate:
+            message = f"RDMA writes on {nic} worked between no two hosts: {typical.note}"
+            yield RAIL_SLOW.fail({"nic": nic}, message, kind="configuration", cites=[typical])
+        elif healthy and (severity := AGAINST_HEALTHY.severity(1 - gauge.rate / healthy)):
+            message = f"RDMA writes on {nic} reach {gauge.rate:,.1f} of {rate:g} Gb/s between the best hosts."
+            yield RAIL_SLOW.finding(severity, {"nic": nic}, message, observed=gauge.rate, ceiling=rate, cites=[typical])
+
+
+def group_band(survey: Survey) -> Band:
+    return _GROUP_ON_CPUS if survey.on_cpu else _GROUP_ON_GPUS
+
+
+def group_deficit(survey: Survey, run: Run) -> float:
+    """How far a large all-reduce falls short of a pair's rate. Other collectives do not scale so simply."""
+    gauge = survey.gauges.get(kind_of(run))
+    if run.op != "all_reduce" or not (run.top and gauge and gauge.rate):
+        return 0.0
+    if survey.nvlink_leaves and run.labels.get("step") == ALL:
+        return 0.0
+    # However the ring is laid, it leaves each leaf once; only a leaf with under one host's worth of uplink slows it.
+    narrowest = min([1.0, *map(survey.capacity, survey.leaf_sizes)]) if run.labels.get("step") == ALL else 1.0
+    return 1 - run.top.number / at_size(gauge.rate * narrowest, size_of(run.top), run.ranks)
+
+
+def groups_against_pairs(fabric: Fabric, *, crossings_are_slow: bool) -> Iterator[Note]:
+    survey = fabric.survey
+    tries = defaultdict(list)
+    for run in survey.runs:
+        if run.labels.get("step") in (LEAF, ALL) and run.top:
+            tries[run.labels["step"], run.labels.get("hosts", ""), run.op].append((run.top.number, run.top, run))
+    for (step, hosts, _), runs in tries.items():
+        _, top, run = max(runs, key=lambda entry: entry[0])
+        most = ceiling_of(fabric, top.metric, top.labels)
+        yield Comparison("multinode", str(run), top.metric, top.labels, top.number, top.unit, most)
+        deficit = group_deficit(survey, run)
+        if (severity := group_band(survey).severity(deficit)) and not (step == ALL and crossings_are_slow):
+            message = f"The {run} gave {rate_text(top.number)}, {deficit:.0%} less than its hosts give in pairs."
+            blamed = {"leaf": survey.leaf_of(hostlist.expand(hosts)[0])} if step == LEAF else {}
+            yield GROUP_SLOW.finding(severity, blamed, message, observed=top.number, ceiling=most, cites=[top])

@@ -1,0 +1,153 @@
+"""The tables of work between hosts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gpuqual import hostlist
+from gpuqual.evidence import Measurement, Readings, area_of
+from gpuqual.judge.collective_runs import Run, runs_in, size_of, size_text
+from gpuqual.judge.results import Comparison, Finding, Report
+from gpuqual.reports.document import Table, figure
+
+_MOST_ROWS = 64  # of one table; the slowest are kept
+_STEPS = {"pairs": "pair", "across": "cross-leaf pair", "leaf": "leaf", "all": "all hosts"}
+_LISTS = {"PASS": "Good hosts", "FAIL": "Bad hosts", "INCOMPLETE": "Hosts not fully tested"}
+
+
+def host_lists(report: Report) -> list[str]:
+    """Ranges for scontrol, clush or `nodeset -e`."""
+    hosts = {verdict: [each.host for each in report.hosts if each.verdict == verdict] for verdict in _LISTS}
+    return [
+        f"{title} ({len(hosts[verdict]):,}): {hostlist.fold(hosts[verdict]) or 'none'}"
+        for verdict, title in _LISTS.items()
+        if hosts[verdict] or verdict != "INCOMPLETE"
+    ]
+
+
+def tables(report: Report) -> Iterator[Table]:
+    between = Readings(each for each in report.measurements if area_of(each) == "multinode")
+    runs = runs_in(between)
+    if report.plan.command == "cluster":
+        yield _cluster(report, between)
+    by_op = defaultdict(list)
+    for run in runs:
+        by_op[run.op].append(run)
+    for op, own in by_op.items():
+        yield _collective(report, between, op, own)
+    if between.find("collective.transport") or between.find("collective.gdr"):
+        yield _network(between)
+    if rails := between.every("rdma.bandwidth"):
+        yield _rails(rails)
+
+
+def _cluster(report: Report, between: Readings) -> Table:
+    options, everything = report.plan.options, Readings(report.measurements)
+    absent = {
+        each.labels["host"] for each in report.findings if each.code.startswith("host.") and "host" in each.labels
+    }
+    leaves = defaultdict(list)
+    for reading in between.find("fabric.leaf"):
+        leaves[str(reading.value)].append(reading.labels.get("host", ""))
+    rows = [
+        ("Hosts", hostlist.fold(report.plan.hosts)),
+        ("Launcher and engine", f"{options.get('launcher')}, {options.get('engine')}, algorithm {options.get('algo')}"),
+        ("Command", " ".join(["gpuqual", *report.plan.arguments])),
+        ("Reached, with this gpuqual", f"all but {hostlist.fold(absent)}" if absent else "all"),
+    ]
+    for title, metric in (
+        ("GPUs a host", "gpu.count"),
+        ("Driver", "driver.version"),
+        ("CUDA", "driver.cuda_version"),
+        ("NCCL", "nccl.version"),
+        ("NCCL plug-in", "nccl.plugin"),
+        ("HCA firmware", "nic.firmware"),
+    ):
+        hosts = defaultdict(list)
+        for reading in everything.find(metric):
+            hosts[figure(reading.value)].append(reading.labels.get("host", ""))
+        if hosts:
+            rows.append((title, "; ".join(f"{value} on {hostlist.fold(own)}" for value, own in hosts.items())))
+    rows += [(f"Leaf {leaf}", hostlist.fold(own)) for leaf, own in list(leaves.items())[:_MOST_ROWS]]
+    return Table("Cluster and preflight", ("What", "Found"), rows, host_lists(report))
+
+
+def _status(run: Run, findings: Sequence[Finding]) -> str:
+    own = {id(each) for each in (*run.rates, *run.checks, *run.ends)}
+    severities = {finding.severity for finding in findings if any(id(each) in own for each in finding.cites)}
+    if run.wrong or "fail" in severities:
+        return "FAIL"
+    return "did not finish" if run.stopped else "warn" if "warn" in severities else "ok"
+
+
+def _collective(report: Report, between: Readings, op: str | None, runs: list[Run]) -> Table:
+    compared: dict[frozenset[tuple[str, str]], list[Comparison]] = defaultdict(list)
+    for comparison in report.comparisons:
+        compared[frozenset(comparison.labels.items())].append(comparison)
+    shown = {id(run) for run in sorted(runs, key=lambda run: run.top.number if run.top else 0)[:_MOST_ROWS]}
+    rows = []
+    for run in (run for run in runs if id(run) in shown):
+        top, labels = run.top, run.labels
+        beside = compared[frozenset(top.labels.items())] if top else []
+        limit = max((each.limit for each in beside if each.limit), default=None)
+        same = {name: labels.get(name) for name in ("op", "hosts")}
+        valid = [rate for rate in run.rates if rate.valid]
+        samples = [sample for rate in valid for sample in rate.samples or [rate.number]]
+        mean = between.number("collective.busbw_mean", **same) or (sum(samples) / len(samples) if samples else None)
+        missed = top is not None and limit is not None and top.number < limit
+        rows.append(
+            (
+                " ".join(filter(None, [labels.get("round"), _STEPS.get(labels.get("step", ""))])),
+                labels.get("hosts", ""),
+                f"{run.nodes} x {run.ranks // run.nodes}" if run.nodes > 1 and run.ranks else "",
+                size_text(size_of(top)) if top else "",
+                _rate(top.number if top else None),
+                _rate(max(samples, default=None)),
+                _rate(mean),
+                _rate(limit),
+                _rate(next((each.ceiling for each in beside if each.ceiling), None)),
+                figure(run.wrong) if run.checks else "unchecked" if run.ends else "",
+                "FAIL" if missed else _status(run, report.findings),
+                next((end.note for end in run.ends if end.note), ""),
+            )
+        )
+    columns = ("Round", "Hosts", "Nodes x ranks", "Size", "Bus GB/s", "Peak", "Average", "Limit", "Ceiling", "Wrong")
+    notes = (
+        [f"The slowest {_MOST_ROWS} of {len(runs):,} runs; evidence.jsonl has all."] if len(runs) > _MOST_ROWS else []
+    )
+    return _filled(f"Between hosts: {op or 'an unnamed collective'}", (*columns, "Status", "Output"), rows, notes)
+
+
+def _rate(value: float | None) -> str:
+    return "" if value is None else f"{value:,.2f}" if value >= 1 else f"{value:.3g}"
+
+
+def _filled(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> Table:
+    """Without the columns that are empty."""
+    kept = [index for index in range(len(columns)) if any(row[index] for row in rows)]
+    return Table(title, [columns[index] for index in kept], [[row[index] for index in kept] for row in rows], notes)
+
+
+def _network(between: Readings) -> Table:
+    said: dict[str, list[Measurement]] = defaultdict(list)
+    for reading in (*between.find("collective.transport"), *between.find("collective.gdr")):
+        said[reading.labels.get("seen_on") or reading.labels.get("hosts", "")].append(reading)
+    alike = defaultdict(list)
+    for hosts, readings in said.items():
+        transports = sorted({str(each.value) for each in readings if each.metric == "collective.transport"})
+        gdr = [each for each in readings if each.metric == "collective.gdr"]
+        on, off = (
+            sorted({each.labels.get("nic", "all") for each in gdr if each.value == state}) for state in (True, False)
+        )
+        state = "partly" if on and off else "enabled" if on else "disabled" if off else "not stated"
+        alike[", ".join(transports), state, ", ".join(on) or "none", ", ".join(off) or "none"] += hostlist.expand(hosts)
+    columns = ("Hosts", "Network", "GPUDirect RDMA", "HCAs with it", "HCAs without it")
+    return Table("Between hosts: network", columns, [(hostlist.fold(hosts), *row) for row, hosts in alike.items()])
+
+
+def _rails(readings: list[Measurement]) -> Table:
+    rows = [
+        (*(each.labels.get(name, "") for name in ("round", "hosts", "nic")), figure(each.value), each.note)
+        for each in sorted(readings, key=lambda each: each.number)[:_MOST_ROWS]
+    ]
+    notes = [f"The slowest {_MOST_ROWS} of {len(readings):,}."] if len(readings) > _MOST_ROWS else []
+    return _filled("Between hosts: RDMA writes by rail", ("Round", "Hosts", "NIC", "Gb/s", "Output"), rows, notes)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from gpuqual.evidence import store
 from gpuqual.judge.results import Report
 from gpuqual.runner import levels, request
 from gpuqual.runner.policy_file import load_policy
 from gpuqual.runner.stored import judge_stored
+from gpuqual.signoff.runs import open_runs
 
 AnyPath = str | PathLike[str]
 
@@ -44,16 +44,17 @@ def qualify(
 
 def evaluate(
     run: AnyPath,
-    *,
+    /,
+    *more_runs: AnyPath,
     policy: AnyPath | None = None,
     expect: Mapping[str, object] | None = None,
     only: Sequence[str] = (),
     skip: Sequence[str] = (),
     output: AnyPath | None = None,
 ) -> Report:
-    """Judge a run's folder again, as `gpuqual report` does: by its own policy, unless another is named."""
-    rules = load_policy(policy, expect, run=Path(run))
-    return judge_stored(store.load(Path(run)), rules, only=_names(only), skip=_names(skip), output=_path(output))
+    """Judge one run's folder again, or several joined, as `gpuqual report` does."""
+    evidence, rules = open_runs([Path(each) for each in (run, *more_runs)], _path(policy), expect)
+    return judge_stored(evidence, rules, only=_names(only), skip=_names(skip), output=_path(output))
 
 
 def read_logs(

@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
@@ -20,13 +20,17 @@ COMMANDS = {
     "cluster": ("cluster", "Qualify many nodes, and the fabric between them."),
     "import": ("import_", "Judge other tools' logs."),
     "report": ("report", "Judge stored evidence again, and print it."),
+    "compare": ("compare", "Show two runs side by side."),
+    "policy": ("policy", "Draft a policy from a good run, or check one."),
     "query": ("query", "Show device properties and peer access."),
     "bandwidth": ("bandwidth", "Measure transfers, with bandwidthTest's flags."),
     "apps": ("apps", "Run the application suite."),
     "checks": ("checks", "List the checks, and where their limits come from."),
     "doctor": ("doctor", "Say what is missing here, and how to get it."),
+    "bundle": ("bundle", "Make an archive that installs with no network."),
     "agent": ("agent", ""),
 }
+_COMPLETING = "_GPUQUAL_COMPLETE"
 BAD_USAGE, INCOMPLETE = 2, 3
 
 
@@ -48,10 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    if os.environ.get(_COMPLETING):  # the shell passes the words so far in one of these
+        typed = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()
+        _application("".join(typed[1:2]))(prog_name="gpuqual", complete_var=_COMPLETING)
     command = typer.main.get_command(_application(arguments[0]))
     try:
         # Invoked directly, because click's main() would turn Ctrl-C and a closed pipe into exit code 1.
-        with command.make_context("gpuqual", arguments) as context:
+        with command.make_context("gpuqual", list(arguments)) as context:
             command.invoke(context)
     except typer.Exit as done:
         return done.exit_code
@@ -66,15 +73,15 @@ def _dispatch(arguments: list[str]) -> int:
 def _application(named: str) -> typer.Typer:
     application = typer.Typer(
         rich_markup_mode=None,
-        add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
     application.callback()(_root)
     for name, (module, summary) in COMMANDS.items():
-        function: Callable[..., None] = _unloaded
-        if name == named:
-            function = importlib.import_module(f"{__name__}.{module}").command
-        application.command(name, short_help=summary, hidden=not summary)(function)
+        command = importlib.import_module(f"{__name__}.{module}").command if name == named else _unloaded
+        if isinstance(command, typer.Typer):
+            application.add_typer(command, name=name, short_help=summary)
+        else:
+            application.command(name, short_help=summary, hidden=not summary)(command)
     return application
 
 

@@ -3,11 +3,10 @@
 from dataclasses import asdict
 from typing import Annotated
 
-import msgspec
 import typer
 
 import gpuqual.judge.engine  # noqa: F401  (loads every rule, and so every check)
-from gpuqual.cli.common import show, write
+from gpuqual.cli.common import show, write_json
 from gpuqual.errors import unknown
 from gpuqual.evidence import AREAS, METRICS
 from gpuqual.judge.rule import CHECKS, Check
@@ -29,7 +28,7 @@ def command(
         return _show_metrics(name, json=json)
     checks = [check for check in CHECKS.values() if name in (None, check.area, check.code)]
     if json:
-        return write(msgspec.json.encode([asdict(check) for check in checks]).decode() + "\n")
+        return write_json([asdict(check) for check in checks])
     by_area = {area: [check for check in checks if check.area == area] for area in areas}
     return show(*(text.table(_table(area, listed, name is not None)) for area, listed in by_area.items() if listed))
 
@@ -43,6 +42,6 @@ def _table(area: str, checks: list[Check], with_action: bool) -> Table:
 def _show_metrics(name: str | None, *, json: bool) -> None:
     chosen = {key: metric for key, metric in METRICS.items() if name in (None, key, metric.area)}
     if json:
-        return write(msgspec.json.encode(chosen).decode() + "\n")
+        return write_json(chosen)
     rows = [(key, metric.unit, metric.labels, metric.about) for key, metric in chosen.items()]
     return show(text.table(Table("Metrics", ("Metric", "Unit", "Labels", "Meaning"), rows)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import typer
 from rich.console import Console, RenderableType
 
@@ -27,7 +28,9 @@ def watched(run: Callable[[Progress], Report]) -> tuple[Report, Path | None]:
             return stop.report, progress.folder
 
 
-def finish(report: Report, *, json: bool, folder: Path | None = None, tables: Iterable[Table] = ()) -> NoReturn:
+def finish(
+    report: Report, *, json: bool, folder: Path | None = None, tables: Iterable[Table] = (), hint: str = ""
+) -> NoReturn:
     """Print the report, after any tables of the command's own, and exit with the verdict's code."""
     if json:
         write(reports.render(report, "json"))
@@ -35,7 +38,13 @@ def finish(report: Report, *, json: bool, folder: Path | None = None, tables: It
         show(*map(text.table, tables), text.summary(report))
         if folder:
             show("", text.plain(f"Evidence and reports: {folder}", "dim"), wrap=False)
+        if hint:
+            show(text.plain(hint, "dim"), wrap=False)
     raise typer.Exit(report.exit_code)
+
+
+def write_json(content: object) -> None:
+    write(msgspec.json.encode(content).decode() + "\n")
 
 
 def show(*parts: RenderableType, wrap: bool = True) -> None:
@@ -55,3 +64,12 @@ def write(content: str, encoding: str = "utf-8") -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise UsageError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def write_new_file(path: Path, content: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from gpuqual.errors import UsageError
+from gpuqual.evidence import AREAS
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.policy_text import parse_expectations
-from gpuqual.runner.levels import seconds_in
+from gpuqual.runner.levels import LEVEL_AREAS, seconds_in
 from gpuqual.runner.policy_file import load_policy
 
 Json = Annotated[bool, Option("--json", help="Print the report as JSON, and nothing else, on stdout.")]
@@ -17,11 +18,22 @@ PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="Wha
 Expect = Annotated[
     list[str] | None, Option("--expect", metavar="KEY=VALUE", help="What was ordered, such as gpus=8. Repeatable.")
 ]
-Only = Annotated[list[str] | None, Option("--only", metavar="AREA,...", help="Require these areas and no others.")]
-Skip = Annotated[list[str] | None, Option("--skip", metavar="AREA,...", help="Leave these areas out.")]
+Only = Annotated[
+    list[str] | None,
+    Option("--only", metavar="AREA,...", help="Require these areas and no others.", autocompletion=lambda: list(AREAS)),
+]
+Skip = Annotated[
+    list[str] | None,
+    Option("--skip", metavar="AREA,...", help="Leave these areas out.", autocompletion=lambda: list(AREAS)),
+]
 
 AllowCpu = Annotated[bool, Option("--allow-cpu", help="Measure the CPU if nothing hints at a GPU.")]
-Level = Annotated[str, Option("--level", metavar="quick|standard|burn-in", help="How much to prove.")]
+Level = Annotated[
+    str,
+    Option(
+        "--level", metavar="|".join(LEVEL_AREAS), help="How much to prove.", autocompletion=lambda: list(LEVEL_AREAS)
+    ),
+]
 Gpus = Annotated[str | None, Option("--gpus", metavar="N,...", help="Only these GPUs, by nvidia-smi's indices: 0,2-4.")]
 Duration = Annotated[
     str | None,
@@ -33,6 +45,9 @@ Deadline = Annotated[
 HostRoot = Annotated[Path, Option("--host-root", metavar="DIR", help="Read /sys, /proc and the kernel log under here.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and its time, and measure nothing.")]
 Resume = Annotated[Path | None, Option("--resume", metavar="DIR", help="Go on with a run that was cut short.")]
+Retest = Annotated[
+    Path | None, Option("--retest", metavar="DIR", help="Run only the areas that failed or were missing in that run.")
+]
 
 _MOST_GPUS = 1024
 

@@ -1,22 +1,24 @@
 """gpuqual run"""
 
+import shlex
 from pathlib import Path
 
-import msgspec
 import typer
 
 from gpuqual.cli import options
-from gpuqual.cli.common import finish, show, watched, write
+from gpuqual.cli.common import finish, show, watched, write_json
 from gpuqual.errors import UsageError
-from gpuqual.evidence import Plan
+from gpuqual.evidence import Plan, store
 from gpuqual.probes.schedule import DISCOVERY
 from gpuqual.reports import text
 from gpuqual.reports.document import Table
 from gpuqual.runner import request
 from gpuqual.runner.levels import level_named
+from gpuqual.runner.stored import judge_stored
+from gpuqual.signoff.retest import plan_retest
 
 _USUAL_GPUS = 8
-_FIXED_BY_THE_PLAN = ("level", "gpus", "duration", "only", "skip", "output", "deadline", "dry_run")
+_PLANNED = ("level", "gpus", "duration", "only", "skip", "deadline")
 
 
 def command(
@@ -34,38 +36,46 @@ def command(
     host_root: options.HostRoot = Path("/"),
     deadline: options.Deadline = None,
     resume: options.Resume = None,
+    retest: options.Retest = None,
     dry_run: options.DryRun = False,
 ) -> None:
     """Qualify this node: measure it, judge every reading, and name the part at fault."""
-    rules = options.policy_of(policy, expect, run=resume)
+    rules = options.policy_of(policy, expect, run=resume or retest)
     if resume:
-        _refuse_changes(context)
+        _refuse(context, "--resume goes on as the run was planned", *_PLANNED, "output", "dry_run", "retest")
         report, folder = watched(lambda progress: request.resume(resume, rules, progress))
         finish(report, json=json, folder=folder)
-    plan = request.plan_run(
-        "run",
-        rules,
-        level=level_named(level),
-        only=options.names(only),
-        skip=options.names(skip),
-        gpus=options.gpu_indices(gpus),
-        allow_cpu=allow_cpu,
-        duration=options.seconds(duration),
-        deadline=options.seconds(deadline),
-        host_root=host_root,
-    )
+    if retest:
+        _refuse(context, "--retest takes its plan from the earlier run", *_PLANNED)
+        earlier = judge_stored(store.load(retest), rules)
+        root = None if host_root == Path("/") else host_root
+        plan = plan_retest(earlier, rules, allow_cpu=allow_cpu, host_root=root) or finish(earlier, json=json)
+    else:
+        plan = request.plan_run(
+            "run",
+            rules,
+            level=level_named(level),
+            only=options.names(only),
+            skip=options.names(skip),
+            gpus=options.gpu_indices(gpus),
+            allow_cpu=allow_cpu,
+            duration=options.seconds(duration),
+            deadline=options.seconds(deadline),
+            host_root=host_root,
+        )
     if dry_run:
         _show_plan(plan, len(plan.gpus or ()) or rules.expect.gpus or _USUAL_GPUS, json=json)
         return
     report, folder = watched(lambda progress: request.execute(plan, rules, output=output, progress=progress))
-    finish(report, json=json, folder=folder)
+    joined = f"One verdict over both: {shlex.join(['gpuqual', 'report', str(retest), str(folder)])}" if retest else ""
+    finish(report, json=json, folder=folder, hint=joined)
 
 
-def _refuse_changes(context: typer.Context) -> None:
-    for name in _FIXED_BY_THE_PLAN:
+def _refuse(context: typer.Context, why: str, *names: str) -> None:
+    for name in names:
         source = context.get_parameter_source(name)
         if source is not None and source.name != "DEFAULT":
-            raise UsageError(f"--resume goes on as the run was planned: leave out --{name.replace('_', '-')}")
+            raise UsageError(f"{why}: leave out --{name.replace('_', '-')}")
 
 
 def _show_plan(plan: Plan, gpus: int, *, json: bool) -> None:
@@ -74,7 +84,7 @@ def _show_plan(plan: Plan, gpus: int, *, json: bool) -> None:
     total = sum(seconds for _, seconds in steps)
     if json:
         probes = [{"probe": probe.name, "area": probe.area, "seconds": seconds} for probe, seconds in steps]
-        write(msgspec.json.encode({"plan": plan, "gpus": gpus, "probes": probes, "seconds": total}).decode() + "\n")
+        write_json({"plan": plan, "gpus": gpus, "probes": probes, "seconds": total})
         return
     rows = [(probe.name, probe.area, _roughly(seconds)) for probe, seconds in steps]
     notes = [

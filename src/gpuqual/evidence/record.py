@@ -49,6 +49,9 @@ class Measurement(Struct, omit_defaults=True, gc=False):
         """The value of a numeric metric; NaN, which fails every comparison, for text."""
         return math.nan if isinstance(self.value, str) else self.value
 
+    def labels_among(self, *names: str) -> Labels:
+        return {name: self.labels[name] for name in names if name in self.labels}
+
 
 def measured(
     metric: str,

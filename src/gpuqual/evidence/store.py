@@ -43,8 +43,9 @@ class Writer:
         self._file.flush()
         os.fsync(self._file.fileno())
 
-    def end(self) -> None:
-        self.append([End(now(), self._digest.hexdigest())])
+    def end(self, finished: str | None = None) -> End:
+        self.append([end := End(finished or now(), self._digest.hexdigest())])
+        return end
 
 
 def load(path: Path) -> Evidence:
@@ -79,7 +80,7 @@ def _index(path: Path, file: BinaryIO) -> Evidence:
     hosts = _StoredHosts(path)
     evidence = Evidence(_read_plan(path, first), hosts)
     digest = hashlib.sha256(first)
-    unreadable = []
+    unreadable: list[int] = []
     stop = file.tell()
     for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 2):
         start, stop = stop, stop + len(raw)

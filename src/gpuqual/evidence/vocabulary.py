@@ -33,7 +33,7 @@ class Metric(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _load() -> dict[str, Metric]:
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     for path in sorted(Path(__file__).parent.glob("vocabulary*.toml")):
         for area, table in msgspec.toml.decode(path.read_bytes(), type=dict[str, dict[str, Metric]]).items():
             metrics |= {name: msgspec.structs.replace(metric, area=area) for name, metric in table.items()}

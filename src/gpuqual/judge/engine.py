@@ -106,7 +106,7 @@ class _Trial:
         return self._conclude()
 
     def _own_measurements(self, host: str) -> list[Measurement]:
-        own = []
+        own: list[Measurement] = []
         for measurement in self.evidence.hosts.get(host, ()):
             self.areas_seen.add(area := area_of(measurement))
             (self.between if area == _BETWEEN_HOSTS else own).append(measurement)
@@ -207,6 +207,7 @@ class _Trial:
                 and (limit.metric, limit.max if limit.min is None else limit.min) not in compared
             ],
             plan=self.plan,
+            end=self.evidence.end,
             policy=self.policy,
             measurements=self.measurements,
         )

@@ -71,7 +71,8 @@ def in_scope(limit: Limit, plan: Plan, hosts: Iterable[str]) -> bool:
 
 def judge_limit(limit: Limit, node: Node, ceiling: Ceiling, *, needed: bool) -> Iterator[Note]:
     area = limit_area(limit)
-    series = _series(limit, node)
+    out_of_scope = {gpu.index for gpu in node.all_gpus} - {gpu.index for gpu in node.gpus}
+    series = [attempts for attempts in limit_subjects(limit, node) if attempts[0].labels.get("gpu") not in out_of_scope]
     if needed:
         yield from _gaps(limit, node, series)
     if not series and needed:
@@ -107,14 +108,9 @@ def _shortfall(limit: Limit, reading: Measurement) -> float:
     return max(below, 0 if limit.max is None else reading.number - limit.max)
 
 
-def _series(limit: Limit, node: Node) -> list[list[Measurement]]:
+def limit_subjects(limit: Limit, among: Readings) -> list[list[Measurement]]:
     """The readings that the limit is about, each followed by its retake."""
-    out_of_scope = {gpu.index for gpu in node.all_gpus} - {gpu.index for gpu in node.gpus}
-    readings = [
-        reading
-        for reading in node.find(limit.metric, **limit.labels)
-        if not isinstance(reading.value, str) and reading.labels.get("gpu") not in out_of_scope
-    ]
+    readings = [each for each in among.find(limit.metric, **limit.labels) if not isinstance(each.value, str)]
     if "concurrency" not in limit.where and METRICS[limit.metric].area == "memory":
         readings = [reading for reading in readings if reading.labels.get("concurrency") != "together"] or readings
     by_size: dict[frozenset[tuple[str, str]], dict[int, list[Measurement]]] = {}
@@ -166,7 +162,7 @@ def _missed(limit: Limit, node: Node, readings: list[Measurement]) -> Iterator[N
 
 
 def _blamed(reading: Measurement) -> Labels:
-    return {name: reading.labels[name] for name in ("host", "hosts", "gpu", "nic", "op") if name in reading.labels}
+    return reading.labels_among("host", "hosts", "gpu", "nic", "op")
 
 
 def _reading(node: Node, reading: Measurement) -> str:

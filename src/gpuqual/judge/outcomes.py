@@ -77,7 +77,7 @@ def _job(outcome: Measurement) -> tuple[str | None, ...]:
 
 def _judge_outcome(node: Node, outcome: Measurement) -> Iterator[Note]:
     labels, area = outcome.labels, area_of(outcome) or RUN
-    blamed = {name: labels[name] for name in ("host", "hosts", "gpu", "rank") if name in labels}
+    blamed = outcome.labels_among("host", "hosts", "gpu", "rank")
     subject = f"The {labels['probe']} probe" if "probe" in labels else labels.get("tool", "A tool")
     on = f" on {node.gpu(labels['gpu'])}" if "gpu" in labels else ""
     on += f" (rank {labels['rank']})" if "rank" in labels else ""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpuqual.evidence import Labels, Measurement, Plan, Value
+from gpuqual.evidence import End, Labels, Measurement, Plan, Value
 from gpuqual.judge.policy import Policy
 
 SCHEMA_VERSION = 1
@@ -13,6 +13,8 @@ Verdict = Literal["PASS", "FAIL", "INCOMPLETE"]
 Status = Literal["pass", "warn", "fail", "missing", "not_applicable"]
 Severity = Literal["info", "warn", "fail"]
 Kind = Literal["hardware", "configuration", "policy", "evidence"]
+
+EXIT_CODES: dict[Verdict, int] = {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}
 
 
 class Finding(Struct, omit_defaults=True):
@@ -31,6 +33,9 @@ class Finding(Struct, omit_defaults=True):
     cites: list[Measurement] = []
     explains: list["Finding"] = []  # symptoms that this cause accounts for; they count in their own areas
     waiver: str | None = None  # the reason, if the policy waives it; its severity is then info
+
+    def with_symptoms(self) -> list["Finding"]:
+        return [self, *(each for symptom in self.explains for each in symptom.with_symptoms())]
 
 
 class Gap(Struct):
@@ -82,9 +87,10 @@ class Report(Struct, kw_only=True):
     comparisons: list[Comparison]
     not_evaluated: list[str]  # the policy's limits that are out of this run's scope
     plan: Plan
+    end: End | None
     policy: Policy
     measurements: list[Measurement]
 
     @property
     def exit_code(self) -> int:
-        return {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}[self.verdict]
+        return EXIT_CODES[self.verdict]

@@ -25,6 +25,8 @@ class Scope:
     def __str__(self) -> str:
         plan = self._plan
         parts = [(plan.level if plan.command in ("run", "cluster") else None) or plan.command]
+        if runs := plan.options.get("joined"):
+            parts[0] += f", {runs} runs joined"
         if self._hosts > 1:
             parts.append(f"{self._hosts:,} hosts")
         models = self._devices.most_common()

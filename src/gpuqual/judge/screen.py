@@ -35,7 +35,7 @@ def screen_findings(implausible: Sequence[Implausible]) -> list[Finding]:
 def _finding(group: list[Implausible]) -> Finding:
     highest = max(group, key=lambda each: each.reading.number)
     reading = highest.reading
-    labels = {name: reading.labels[name] for name in ("host", "hosts", "gpu") if name in reading.labels}
+    labels = reading.labels_among("host", "hosts", "gpu")
     owner = f"GPU {labels['gpu']}: " if "gpu" in labels else ""
     count = f"{len(group)} of the {reading.metric} readings"
     message = f"{owner}{count} {highest.reason} (up to {reading.number:,.1f} {reading.unit}), and are left out."

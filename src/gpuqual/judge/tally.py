@@ -1,7 +1,7 @@
 """From what the rules said to a status for each area and host."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gpuqual.evidence import NO_HOST, Labels
@@ -63,7 +63,7 @@ class Tally:
         """Count a note on the host that it names; proofs name none, and count on `host`."""
         match note:
             case Finding():
-                for finding in _with_symptoms(note):
+                for finding in note.with_symptoms():
                     self.cell(finding.area, _host_of(finding.labels)).findings.append(finding)
             case Gap():
                 self.cell(note.area, _host_of(note.labels, host)).gaps.append(note)
@@ -77,7 +77,8 @@ class Tally:
         cells = self._cells.get(area, {})
         own, shared = cells.get(host, Cell()), cells.get(NO_HOST, Cell())
         if own.needs_proof or not shared.needs_proof:
-            return own.status
+            # A failure that is blamed on no host, such as an unreachable limit, clears none of them either.
+            return worst([own.status, "missing"]) if shared.status == "fail" else own.status
         unblamed = Cell([], shared.gaps, shared.proofs, shared.inapplicable, needs_proof=True).status
         if shared.status == "fail" and not shared.proofs:
             unblamed = "missing"
@@ -110,12 +111,6 @@ def verdict_of(required: Sequence[Status], *, failed: bool, whole: bool) -> Verd
         return "FAIL"
     proved_something = "pass" in required or "warn" in required
     return "PASS" if whole and proved_something and "missing" not in required else "INCOMPLETE"
-
-
-def _with_symptoms(finding: Finding) -> Iterator[Finding]:
-    yield finding
-    for symptom in finding.explains:
-        yield from _with_symptoms(symptom)
 
 
 def _host_of(labels: Labels, otherwise: str = NO_HOST) -> str:

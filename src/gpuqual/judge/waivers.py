@@ -50,7 +50,7 @@ class Waivers:
 
 
 def _is_wrong_answer(finding: Finding) -> bool:
-    return any(cited.metric in WRONG_ANSWERS for cited in finding.cites) or any(map(_is_wrong_answer, finding.explains))
+    return any(cited.metric in WRONG_ANSWERS for each in finding.with_symptoms() for cited in each.cites)
 
 
 def _waived(finding: Finding, terms: str) -> Finding:

@@ -9,7 +9,12 @@ from gpuqual.judge.results import Report
 FORMATS = {
     "text": "text",
     "md": "markdown",
+    "html": "html",
     "json": "json",
+    "csv": "csv",
+    "junit": "junit",
+    "prometheus": "prometheus",
+    "ocp": "ocp",
 }
 
 

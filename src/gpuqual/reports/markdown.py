@@ -1,7 +1,7 @@
 """The report as Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuqual.judge.results import Report
 from gpuqual.reports.document import Table, printable
@@ -18,10 +18,11 @@ def render(report: Report) -> str:
         "",
         f"gpuqual {escape(plan.gpuqual)}, `{re.sub(r'[^a-z]', '', plan.command)}`, started {escape(plan.started)}.",
     ]
-    for section in SECTIONS:
-        for table in section(report):
-            lines += _table(table)
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + render_tables(table for section in SECTIONS for table in section(report))
+
+
+def render_tables(tables: Iterable[Table]) -> str:
+    return "".join(f"{line}\n" for table in tables for line in _table(table))
 
 
 def escape(text: str) -> str:

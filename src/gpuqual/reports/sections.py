@@ -8,16 +8,19 @@ from gpuqual.judge.results import Report
 from gpuqual.reports import tables
 from gpuqual.reports.document import Table
 
-SECTIONS: list[Callable[[Report], Iterable[Table]]] = [
+Section = Callable[[Report], Iterable[Table]]
+
+DETAILS: list[Section] = [
+    importlib.import_module(f"gpuqual.reports.{name}").tables
+    for name in ("bandwidth", "multinode", "apps")
+    if importlib.util.find_spec(f"gpuqual.reports.{name}")
+]
+SECTIONS: list[Section] = [
     tables.areas,
     tables.findings,
     tables.missing,
     tables.host_grid,
     tables.readings,
-    *(
-        importlib.import_module(f"gpuqual.reports.{name}").tables
-        for name in ("multinode", "apps")
-        if importlib.util.find_spec(f"gpuqual.reports.{name}")
-    ),
+    *DETAILS,
     tables.inventory,
 ]

@@ -19,6 +19,7 @@ _GPU_COLUMNS = {
     "Model": "gpu.name",
     "Serial": "gpu.serial",
     "UUID": "gpu.uuid",
+    "Slot": "gpu.slot",
     "PCI": "gpu.pci_address",
     "VBIOS": "gpu.vbios",
 }

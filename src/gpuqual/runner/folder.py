@@ -15,14 +15,14 @@ from typing import BinaryIO
 
 from gpuqual import reports
 from gpuqual.errors import Bug, UsageError
-from gpuqual.evidence import Measurement, Plan, store
+from gpuqual.evidence import End, Measurement, Plan, store
 from gpuqual.judge.engine import judge
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.policy_text import format_policy
 from gpuqual.judge.results import Report
 from gpuqual.runner.policy_file import POLICY_FILE
 
-STORED_FORMATS = ("json", "md")
+STORED_FORMATS = ("json", "md", "html")
 _OURS = (store.EVIDENCE_FILE, *(f"report.{name}" for name in STORED_FORMATS))
 
 
@@ -51,9 +51,9 @@ class RunFolder:
         with _writing(self.path):
             self._writer.append(records)
 
-    def end(self) -> None:
+    def end(self, finished: str | None = None) -> End:
         with _writing(self.path):
-            self._writer.end()
+            return self._writer.end(finished)
 
     def conclude(self, policy: Policy) -> Report:
         """Judge what is stored, as `gpuqual report` will, and write the reports beside it."""

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Protocol
 
 from gpuqual.errors import SetupError, UsageError
-from gpuqual.evidence import Measurement, Plan, Readings, area_of, measured
+from gpuqual.evidence import Measurement, Plan, Readings, Value, area_of, measured
 from gpuqual.judge.engine import retakes
 from gpuqual.judge.policy import Policy
 from gpuqual.probes.probe import Context, Probe, Settings, Target, Where
 from gpuqual.probes.schedule import DISCOVERY
 from gpuqual.runner.child import Job, Outcome
 from gpuqual.runner.children import Pool
+from gpuqual.runner.outcomes import in_a_word, outcomes_of, recorded
 from gpuqual.runner.progress import Progress
 from gpuqual.runner.supervisor import Seat, Supervisor
 
 _SHARED_AREAS = ("inventory", "health", "nvlink", "rdma")  # what later probes may look up
-_MOST_REASON_CHARACTERS = 600
 RETAKE = 2
 
 
@@ -124,14 +124,14 @@ class NodeRun:
         return probe.obstacle(self._settings, targets, self._known())
 
     def _run(
-        self, probe: Probe, targets: tuple[Target, ...], attempt: int = 1, unchanged: dict[str, object] | None = None
+        self, probe: Probe, targets: tuple[Target, ...], attempt: int = 1, unchanged: dict[str, Value] | None = None
     ) -> None:
         task = probe.name if attempt == 1 else f"{probe.name}, again"
         self._progress.working(task)
         began = time.monotonic()
         unfit = self._unfit(probe)
         taken = [
-            _outcome(probe, Outcome("skipped", unfit[target.gpu]), gpu=target.gpu)
+            recorded(probe, Outcome("skipped", unfit[target.gpu]), gpu=target.gpu)
             for target in targets
             if target.gpu in unfit and probe.where is not Where.HOST
         ]
@@ -141,7 +141,7 @@ class NodeRun:
         seats: list[Seat] = []
         try:
             if obstacle := self._obstacle(probe, targets):
-                taken.append(_outcome(probe, Outcome("skipped", obstacle)))
+                taken.append(recorded(probe, Outcome("skipped", obstacle)))
             else:
                 with tempfile.TemporaryDirectory(
                     prefix=".scratch-", dir=self._folder.path, ignore_cleanup_errors=True
@@ -151,14 +151,14 @@ class NodeRun:
                     on_step = partial(self._progress.working, task)
                     Supervisor(seats, deadline, on_step, ranks=probe.where is Where.RANKS).run()
         except SetupError as error:
-            taken.append(_outcome(probe, Outcome("error", str(error), "setup")))
+            taken.append(recorded(probe, Outcome("error", str(error), "setup")))
         finally:
-            taken += [*(each for seat in seats for each in seat.measurements), *_outcomes_of(probe, seats)]
+            taken += [*(each for seat in seats for each in seat.measurements), *outcomes_of(probe, seats)]
             _refuse_other_gpus(taken, unchanged or {})
             self._keep(taken, attempt)
         if probe.where is not Where.EACH_GPU:
             self._pool.retire()
-        self._progress.finished(task, _summary(taken), time.monotonic() - began)
+        self._progress.finished(task, in_a_word(taken), time.monotonic() - began)
 
     def _seat(self, probe: Probe, targets: tuple[Target, ...], attempt: int, scratch: Path) -> list[Seat]:
         one_each = probe.where in (Where.EACH_GPU, Where.RANKS)
@@ -191,41 +191,7 @@ def _seeing(targets: Sequence[Target]) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
 
 
-def _outcome(probe: Probe, outcome: Outcome, gpu: str | None = None, rank: int | None = None) -> Measurement:
-    reason = outcome.reason and " ".join(outcome.reason.split())[:_MOST_REASON_CHARACTERS]
-    reason = reason and reason.encode(errors="replace").decode()
-    return measured(
-        "probe.outcome",
-        outcome.value,
-        probe=probe.name,
-        area=probe.area,
-        gpu=gpu,
-        rank=rank,
-        reason=reason,
-        cause=outcome.cause,
-    )
-
-
-def _outcomes_of(probe: Probe, seats: list[Seat]) -> list[Measurement]:
-    outcomes = [seat.outcome or Outcome("cut_short", "the run was stopped", "interrupt") for seat in seats]
-    ranks = probe.where is Where.RANKS
-    if probe.where in (Where.HOST, Where.ALL_GPUS) or (ranks and len(seats) > 1 and len(set(outcomes)) == 1):
-        return [_outcome(probe, outcome) for outcome in outcomes[:1]]  # what befell every rank singles out none
-    return [
-        _outcome(probe, outcome, seat.job.context.target.gpu, seat.job.context.rank if ranks else None)
-        for seat, outcome in zip(seats, outcomes, strict=True)
-    ]
-
-
-def _refuse_other_gpus(found: list[Measurement], before: dict[str, object]) -> None:
+def _refuse_other_gpus(found: list[Measurement], before: dict[str, Value]) -> None:
     for handle in Readings(found).find("gpu.handle"):
         if before.get(gpu := handle.labels["gpu"], handle.value) != handle.value:
             raise UsageError(f"GPU {gpu} is not the one that this run began with: start a new run")
-
-
-def _summary(taken: list[Measurement]) -> str:
-    trouble = [each for each in taken if each.metric == "probe.outcome" and each.value != "ok"]
-    if not trouble:
-        return "ok"
-    first = min(trouble, key=lambda outcome: outcome.value in ("skipped", "cut_short"))
-    return f"{first.value}: {first.labels.get('reason', '')}"

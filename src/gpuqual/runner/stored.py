@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
+from msgspec import structs
+
 from gpuqual.evidence import Evidence
 from gpuqual.evidence.scope import narrowed
 from gpuqual.judge.engine import judge
@@ -22,12 +24,15 @@ def judge_stored(
     output: Path | None = None,
 ) -> Report:
     """With `output`, also make a run's folder of it there."""
-    evidence = replace(evidence, plan=narrowed(evidence.plan, only, skip))
-    report = judge(evidence, policy, date.today())
-    if output is not None:
-        with new_run(output, evidence.plan, policy) as folder:
-            folder.append(measurement for host in evidence.hosts for measurement in evidence.hosts[host])
-            if evidence.end and not evidence.damage:
-                folder.end()
-            write_reports(report, folder.path)
+    report = judge(replace(evidence, plan=narrowed(evidence.plan, only, skip)), policy, date.today())
+    return report if output is None else store_judged(evidence, report, output)
+
+
+def store_judged(evidence: Evidence, report: Report, path: Path) -> Report:
+    """Make a run's folder. The report that comes back has the checksum of the evidence there."""
+    with new_run(path, report.plan, report.policy) as folder:
+        folder.append(measurement for host in evidence.hosts for measurement in evidence.hosts[host])
+        if evidence.end and not evidence.damage:
+            report = structs.replace(report, end=folder.end(evidence.end.finished))
+        write_reports(report, folder.path)
     return report

@@ -11,6 +11,7 @@ from gpuqual.evidence import Measurement
 from gpuqual.runner.child import ALONE, RELEASE, TOGETHER, Job, Message, Outcome, Step
 from gpuqual.runner.children import Child, end
 
+INTERRUPTED = Outcome("cut_short", "the run was stopped", "interrupt")
 GRACE_SECONDS = 2.0  # after one rank fails: the rank that caused it may be the last to show
 
 
@@ -43,7 +44,7 @@ class Supervisor:
                 self._blame_ranks()
         finally:
             for seat in self._running():
-                seat.outcome = Outcome("cut_short", "the run was stopped", "interrupt")
+                seat.outcome = INTERRUPTED
             # After an error a CUDA context may be unusable.
             end(seat.child for seat in self._seats if seat.outcome and seat.outcome.value not in ("ok", "skipped"))
 

@@ -1,0 +1,38 @@
+"""gpuqual bundle"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuqual.cli.common import show
+from gpuqual.reports import text
+from gpuqual.signoff.bundle import installed_extras, write_bundle
+
+
+def command(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The archive.")] = Path(
+        "gpuqual-bundle.tar.gz"
+    ),
+    extras: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME,...", help="cuda12, cuda13, opencl, cpu, torch; or none. [default: as installed here]"
+        ),
+    ] = None,
+    python_version: Annotated[
+        str | None, typer.Option(metavar="X.Y", help="The site's Python, if it is not this one.")
+    ] = None,
+    platform: Annotated[
+        list[str] | None, typer.Option(metavar="TAG", help="The site's wheel tags, such as manylinux_2_28_aarch64.")
+    ] = None,
+) -> None:
+    """Make one archive that installs gpuqual, and all that it needs, with no network."""
+    named = [name.strip() for name in (extras or "").split(",") if name.strip() not in ("", "none")]
+    chosen = installed_extras() if extras is None else named
+    target = [f"--platform={tag}" for tag in platform or ()] + [f"--python-version={python_version}"] * bool(
+        python_version
+    )
+    write_bundle(output, chosen, target)
+    size = f"{output.stat().st_size / 1e6:,.0f} MB; extras: {', '.join(chosen) or 'none'}"
+    show(text.plain(f"Wrote {output} ({size}). At the site, unpack it and run gpuqual-bundle/install."), wrap=False)

@@ -1,0 +1,46 @@
+"""gpuqual compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gpuqual.cli import options
+from gpuqual.cli.common import show, write_json, write_new_file
+from gpuqual.evidence import store
+from gpuqual.judge.results import Report
+from gpuqual.reports import markdown, text
+from gpuqual.runner.stored import judge_stored
+from gpuqual.signoff.compare import compare
+from gpuqual.signoff.compare_tables import tables
+
+
+def command(
+    before: Annotated[Path, typer.Argument(metavar="A", help="The earlier run's folder.")],
+    after: Annotated[Path, typer.Argument(metavar="B", help="The later run's folder.")],
+    only: options.Only = None,
+    skip: options.Skip = None,
+    expect: options.Expect = None,
+    policy: options.PolicyFile = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Write comparison.md and comparison.json here.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Show what was fixed, what is new, what moved beyond noise, and which parts were swapped. Exits as B does."""
+
+    def judged(run: Path) -> Report:
+        rules = options.policy_of(policy, expect, run=run)
+        return judge_stored(store.load(run), rules, only=options.names(only), skip=options.names(skip))
+
+    earlier, later = judged(before), judged(after)
+    difference = compare(earlier, later)
+    if output:
+        write_new_file(output / "comparison.json", msgspec.json.encode(difference).decode())
+        write_new_file(output / "comparison.md", "# Two runs\n" + markdown.render_tables(tables(difference)))
+    if json:
+        write_json(difference)
+    else:
+        show(*map(text.table, tables(difference)))
+    raise typer.Exit(later.exit_code)

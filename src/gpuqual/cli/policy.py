@@ -1,0 +1,67 @@
+"""gpuqual policy init, and gpuqual policy check"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuqual.cli import options
+from gpuqual.cli.common import show, write, write_json, write_new_file
+from gpuqual.errors import UsageError
+from gpuqual.evidence import store
+from gpuqual.judge.results import EXIT_CODES
+from gpuqual.reports import text
+from gpuqual.reports.document import Table, figure
+from gpuqual.runner.stored import judge_stored
+from gpuqual.signoff.policy_check import check_policy
+from gpuqual.signoff.policy_draft import draft_policy
+
+command = typer.Typer(rich_markup_mode=None, help="Draft a policy from a good run, or check one.")
+
+_MEANINGS = {
+    "reachable": "under the ceiling",
+    "tight": "within 5% of the ceiling, which healthy hardware seldom reaches",
+    "unreachable": "UNREACHABLE: no repair could meet it",
+    "unknown": "not checked: its ceiling needs more of [expect] (gpu, gpus, nics, nic_rate) or of `where` (op, dtype)",
+    "no_ceiling": "has no ceiling",
+}
+
+
+@command.command()
+def init(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run that is known to be good.")],
+    margin: Annotated[float, typer.Option(metavar="PERCENT", help="How far below that run the limits lie.")] = 10,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")] = None,
+) -> None:
+    """Print a commented policy that this run meets."""
+    if not 0 <= margin < 100:
+        raise UsageError("--margin is a percentage from 0 to under 100")
+    report = judge_stored(store.load(run), options.policy_of(None, None, run=run))
+    if report.verdict == "FAIL":
+        raise UsageError(f"{run} is no standard to hold others to, as it fails: {report.findings[0].message}")
+    drafted = draft_policy(report, margin / 100)
+    if output:
+        write_new_file(output, drafted)
+    else:
+        write(drafted)
+
+
+@command.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The policy.")],
+    expect: options.Expect = None,
+    json: options.Json = False,
+) -> None:
+    """Hold each limit against the ceiling of the hardware that [expect] orders.
+
+    Exits with 1 if a limit cannot be reached, and 3 if [expect] says too little to tell.
+    """
+    result = check_policy(options.policy_of(file, expect))
+    if json:
+        write_json(result)
+    else:
+        rows = [(each.limit, figure(each.ceiling), _MEANINGS[each.status]) for each in result.limits]
+        notes = [f"Ceilings are for {' or '.join(result.models)}."] if result.models and rows else []
+        title = f"{result.verdict} ({file} is valid, and has {len(rows)} limits)"
+        show(text.table(Table(title, ("Limit", "Ceiling", ""), rows, notes)))
+    raise typer.Exit(EXIT_CODES[result.verdict])

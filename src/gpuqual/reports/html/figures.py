@@ -1,0 +1,209 @@
+"""Which figures a report gets. Where there are more than a reader can use, those of failed hosts come first."""
+
+import statistics
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from gpuqual import hostlist
+from gpuqual.errors import UsageError
+from gpuqual.evidence import METRICS, Measurement, Readings
+from gpuqual.judge.results import Comparison, Report
+from gpuqual.judge.speed import size_of
+from gpuqual.reports.document import figure, part
+from gpuqual.reports.html.plot import Chart, Line, chart
+
+MOST_FIGURES = 16  # of each kind
+_MOST_HOSTS_IN_A_MAP = 24
+_MOST_OUTLIERS = 8
+_OUTLYING = 0.9  # of the median
+_SERIES_LABELS = ("direction", "memory", "mode", "kernel", "dtype", "op", "algo", "ranks", "concurrency", "step")
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+@dataclass
+class Gauge:
+    """One kind of reading on every part, as percentages of a bar's width."""
+
+    lowest: Comparison
+    highest: float
+    count: int
+    dots: list[float]
+    marks: dict[str, float]
+
+
+@dataclass
+class HeatMap:
+    title: str
+    names: list[str]
+    rows: list[list[tuple[float, float] | None]]  # a value, and its share of the median
+
+
+@dataclass
+class Bars:
+    title: str
+    bars: list[tuple[str, float, float]]  # a name, a value, and its percentage of the longest
+
+
+class Figures:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        failed = {host.host for host in report.hosts if host.verdict == "FAIL"}
+        numbers = (each for each in report.measurements if not isinstance(each.value, str))
+        self._readings = Readings(sorted(numbers, key=lambda each: each.labels.get("host") not in failed))
+        self._blamed = {_owner(finding.labels) for finding in report.findings if finding.severity == "fail"}
+        self._ceilings = {(each.metric, *sorted(each.labels.items())): each.ceiling for each in report.comparisons}
+
+    def gauges(self) -> Iterator[Gauge]:
+        for group in grouped(self._report.comparisons, lambda each: (each.area, each.what, each.unit)).values():
+            lowest, highest = min(group, key=lambda each: each.value), max(each.value for each in group)
+            marks = {"limit": lowest.limit, "reference": lowest.reference, "ceiling": lowest.ceiling}
+            full = 1.04 * max(highest, *(mark or 0 for mark in marks.values())) or 1
+            dots = sorted({round(100 * each.value / full, 1) for each in group})
+            yield Gauge(lowest, highest, len(group), dots, {name: 100 * at / full for name, at in marks.items() if at})
+
+    def curves(self, metric: str) -> list[Chart]:
+        """Rate over size: a chart for each kind of work and host, with a line for each GPU."""
+        readings = [each for each in self._readings.every(metric) if size_of(each) and "attempt" not in each.labels]
+        charts = grouped(readings, lambda each: (_place(each), _series(each)))
+        sweeps = (each for each in charts.items() if len({size_of(reading) for reading in each[1]}) > 2)
+        return [self._curve(f"{place}: {name}", sweep) for (place, name), sweep in islice(sweeps, MOST_FIGURES)]
+
+    def _curve(self, title: str, sweep: list[Measurement]) -> Chart:
+        lines = [
+            Line(
+                name,
+                [(size_of(each) or 0, each.number) for each in own if each.valid],
+                [(size_of(each) or 0, each.number) for each in own if not each.valid],
+                _owner(own[0].labels) in self._blamed,
+            )
+            for name, own in grouped(sweep, lambda each: part(each.labels_among("gpu", "placement", "round"))).items()
+        ]
+        ceilings = (self._ceilings.get((each.metric, *sorted(each.labels.items()))) for each in sweep)
+        invalid = sum(not each.valid for each in sweep)
+        return chart(
+            f"{title} ({sweep[0].unit})",
+            "size",
+            lines,
+            levels={"ceiling": max(filter(None, ceilings), default=None)},
+            sizes=True,
+            caption=f"Crosses mark {invalid} invalid readings, which are left out of the verdict." if invalid else "",
+        )
+
+    def timelines(self) -> list[Chart]:
+        timed = (each for each in self._readings if each.timeline and each.timeline.values)
+        groups = grouped(timed, lambda each: (_place(each), each.metric, each.unit))
+        order = {place: index for index, (place, _, _) in reversed(list(enumerate(groups)))}
+        chosen = sorted(groups.items(), key=lambda group: order[group[0][0]])[:MOST_FIGURES]
+        return [
+            chart(f"{place}: {metric} ({unit})", "seconds under load", [self._timeline(each) for each in own])
+            for (place, metric, unit), own in chosen
+        ]
+
+    def _timeline(self, reading: Measurement) -> Line:
+        assert reading.timeline
+        points = list(zip(reading.timeline.seconds, reading.timeline.values, strict=False))
+        return Line(part(reading.labels_among("gpu")), points, stressed=_owner(reading.labels) in self._blamed)
+
+    def peer_maps(self) -> list[HeatMap]:
+        copies = (each for each in self._readings.find("peer.bandwidth") if {"gpu", "peer"} <= each.labels.keys())
+        groups = grouped(copies, lambda each: (_place(each), *each.labels_among("mode", "p2p", "test").values()))
+        return [
+            _heat_map(
+                f"{place}: {', '.join(['GPU to GPU', *kind])} (GB/s)",
+                {(each.labels["gpu"], each.labels["peer"]): each.number for each in own},
+            )
+            for (place, *kind), own in islice(groups.items(), MOST_FIGURES)
+        ]
+
+    def pair_maps(self) -> Iterator[HeatMap]:
+        pairs = (each for each in self._readings.find("collective.busbw", nodes="2") if "hosts" in each.labels)
+        for op, own in grouped(pairs, lambda each: each.labels.get("op", "")).items():
+            largest = max(size_of(each) or 0 for each in own)
+            rates: dict[tuple[str, str], float] = {}
+            for each in own:
+                if (size_of(each) or 0) == largest and len(hosts := _hosts_of(each)) == 2:
+                    rates[hosts[0], hosts[1]] = rates[hosts[1], hosts[0]] = each.number
+            slowest = [host for pair in sorted(rates, key=rates.__getitem__) for host in pair]
+            shown = set(islice(dict.fromkeys(slowest), _MOST_HOSTS_IN_A_MAP))
+            which = "" if len(shown) == len(set(slowest)) else f", the {len(shown)} hosts of the slowest pairs"
+            if len(shown) > 2:
+                yield _heat_map(f"{op} between two hosts{which} (GB/s)", rates, shown)
+
+    def applications(self) -> list[Bars]:
+        ratios = self._readings.find("apps.ratio")
+        groups = grouped(ratios, lambda each: (part(each.labels_among("host", "gpu")), each.labels.get("tune", "")))
+        longest = max((each.number for each in ratios), default=0) or 1
+        return [
+            Bars(
+                f"{owner}: {tune}",
+                [(each.labels.get("workload", ""), each.number, 100 * each.number / longest) for each in own],
+            )
+            for (owner, tune), own in islice(groups.items(), MOST_FIGURES)
+        ]
+
+    def spreads(self) -> list[Chart]:
+        """Every host's slowest part, from the slowest host to the fastest."""
+        rates = (each for each in self._readings if each.valid and each.unit.endswith("/s") and "host" in each.labels)
+        models = {each.labels.get("host"): each.value for each in Readings(self._report.measurements).find("gpu.name")}
+        groups = grouped(rates, lambda each: (each.metric, _series(each), models.get(each.labels["host"], "")))
+        spreads = (_spread(f"{metric} {series}", own) for (metric, series, _), own in groups.items())
+        found = [spread for spread in spreads if spread]
+        return sorted(found, key=lambda spread: not spread.lines[-1].stressed)[:MOST_FIGURES]
+
+
+def _spread(title: str, readings: list[Measurement]) -> Chart | None:
+    largest = max(size_of(each) or 0 for each in readings)
+    by_host = grouped((each for each in readings if (size_of(each) or 0) == largest), lambda each: each.labels["host"])
+    if len(by_host) < 3 or readings[0].metric not in METRICS:
+        return None
+    slowest = sorted((min(own, key=lambda each: each.number) for own in by_host.values()), key=lambda each: each.number)
+    median = statistics.median(each.number for each in slowest)
+    outliers = [each for each in slowest if each.number < _OUTLYING * median]
+    named = [f"{part(each.labels_among('host', 'gpu', 'nic'))} ({figure(each.number)})" for each in outliers]
+    more = f" and {len(named) - _MOST_OUTLIERS} more" if len(named) > _MOST_OUTLIERS else ""
+    points = [(rank, each.number) for rank, each in enumerate(slowest, 1)]
+    return chart(
+        f"{title} ({readings[0].unit})",
+        "hosts, slowest first",
+        [Line("", points), *([Line("", points[: len(outliers)], stressed=True)] if outliers else [])],
+        levels={"median": median},
+        caption=f"Over 10% below the median: {', '.join(named[:_MOST_OUTLIERS])}{more}." if named else "",
+    )
+
+
+def _heat_map(title: str, values: dict[tuple[str, str], float], shown: Iterable[str] = ()) -> HeatMap:
+    names = hostlist.in_order(shown or (name for pair in values for name in pair))[:_MOST_HOSTS_IN_A_MAP]
+    median = statistics.median(values.values()) or 1
+    rows = [[(values[a, b], values[a, b] / median) if (a, b) in values else None for b in names] for a in names]
+    return HeatMap(title, names, rows)
+
+
+def _hosts_of(reading: Measurement) -> Sequence[str]:
+    try:
+        return hostlist.expand(reading.labels["hosts"])
+    except UsageError:
+        return ()
+
+
+def _owner(labels: dict[str, str]) -> tuple[str | None, str | None]:
+    return labels.get("host"), labels.get("gpu")
+
+
+def _place(reading: Measurement) -> str:
+    return reading.labels.get("host") or reading.labels.get("hosts", "")
+
+
+def _series(reading: Measurement) -> str:
+    named = reading.labels_among(*_SERIES_LABELS)
+    return ", ".join(f"{value} ranks" if name == "ranks" else value for name, value in named.items())

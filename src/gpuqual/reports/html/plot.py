@@ -1,0 +1,95 @@
+"""The geometry of charts. The template draws them as SVG, so that a report needs no script and no plotting library."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gpuqual.reports.document import figure
+
+LEFT, RIGHT, TOP, BOTTOM = 52, 408, 12, 172  # of the plotting area, in a view of 420 by 210
+_MOST_POINTS = 240
+
+Point = tuple[float, float]
+
+
+@dataclass
+class Line:
+    name: str
+    points: Sequence[Point]
+    invalid: Sequence[Point] = ()  # drawn as crosses, and kept out of the scale
+    stressed: bool = False  # it belongs to a part at fault
+
+
+@dataclass
+class Chart:
+    """Lines in the view's own coordinates."""
+
+    title: str
+    x_label: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    levels: list[tuple[float, str]] = field(default_factory=list)
+    caption: str = ""
+
+
+def chart(
+    title: str,
+    x_label: str,
+    lines: Sequence[Line],
+    *,
+    levels: dict[str, float | None] | None = None,
+    sizes: bool = False,
+    caption: str = "",
+) -> Chart:
+    """`sizes` makes the x axis one of bytes, and logarithmic. `levels` are horizontal rules, by name."""
+    rules = {name: level for name, level in (levels or {}).items() if level}
+    warp: Callable[[float], float] = (lambda x: math.log2(max(x, 1))) if sizes else float
+    xs = [warp(x) for line in lines for x, _ in (*line.points, *line.invalid)] or [0]
+    low, high = min(xs), max(xs)
+    y_ticks = _round_ticks(0, max([y for line in lines for _, y in line.points] + list(rules.values()), default=1))
+
+    def across(x: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * ((x - low) / (high - low) if high > low else 0.5), 1)
+
+    def up(y: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * min(max(y / y_ticks[-1], 0), 1), 1)
+
+    def placed(points: Sequence[Point]) -> list[Point]:
+        return [(across(warp(x)), up(y)) for x, y in _thinned(sorted(points))]
+
+    if sizes:
+        step = max(1, math.ceil((high - low) / 6))
+        x_ticks = [(across(power), _size(power)) for power in range(math.ceil(low), int(high) + 1, step)]
+    else:
+        x_ticks = [(across(tick), figure(tick)) for tick in _round_ticks(low, high) if low <= tick <= high]
+    return Chart(
+        title,
+        x_label,
+        [Line(line.name, placed(line.points), placed(line.invalid), line.stressed) for line in lines],
+        x_ticks,
+        [(up(tick), figure(tick)) for tick in y_ticks],
+        [(up(level), f"{name} {figure(level)}") for name, level in rules.items()],
+        caption,
+    )
+
+
+def _round_ticks(low: float, high: float) -> list[float]:
+    span = high - low if 1e-9 < high - low < 1e300 else 1
+    magnitude = 10 ** math.floor(math.log10(span / 5))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10, 20) if factor * magnitude >= span / 5)
+    return [step * index for index in range(math.floor(low / step), math.ceil((low + span) / step) + 1)]
+
+
+def _size(power: int) -> str:
+    power = min(power, 49)
+    return f"{2 ** (power % 10)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power // 10]}"
+
+
+def _thinned(points: list[Point]) -> list[Point]:
+    """Keep each stretch's lowest and highest point, so that no dip is lost."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    width = math.ceil(2 * len(points) / _MOST_POINTS)
+    stretches = (points[start : start + width] for start in range(0, len(points), width))
+    return sorted({pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)})

@@ -1,0 +1,99 @@
+"""An archive that installs gpuqual where there is no network."""
+
+import base64
+import hashlib
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from gpuqual.errors import UsageError, unknown
+from gpuqual.version import VERSION
+
+_PACKAGE = Path(__file__).parents[1]
+_SIGNS_OF_EXTRAS = {"cpu": "pocl-binary-distribution", "opencl": "pyopencl", "torch": "torch"}
+_WHEEL = "Wheel-Version: 1.0\nGenerator: gpuqual\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def installed_extras() -> list[str]:
+    cuda = [f"cuda{version.split('.')[0]}"] if (version := _version("cuda-bindings")) else []
+    return [*cuda, *(extra for extra, package in _SIGNS_OF_EXTRAS.items() if _version(package))]
+
+
+def write_bundle(path: Path, extras: Sequence[str], pip_options: Sequence[str]) -> None:
+    """pip chooses the wheels for this machine's Python and processor, unless `pip_options` name others."""
+    offered = [extra for extra in metadata.metadata("gpuqual").get_all("Provides-Extra") or () if extra != "dev"]
+    for extra in extras:
+        if extra not in offered:
+            raise unknown("extra", extra, offered)
+    if path.exists():
+        raise UsageError(f"{path} is already there, and is never overwritten")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpuqual-") as scratch:
+            folder = Path(scratch, "gpuqual-bundle")
+            (wheels := folder / "wheels").mkdir(parents=True)
+            chosen = f"[{','.join(extras)}]" if extras else ""
+            # The torch that was tested here; any other may need another driver.
+            pins = [f"torch=={torch.partition('+')[0]}"] if "torch" in extras and (torch := _version("torch")) else []
+            _download(wheels, [f"{_own_wheel(wheels)}{chosen}", *pins, "pip", *pip_options])
+            (folder / "requirement").write_text(f"gpuqual{chosen}\n")
+            (folder / "install").write_bytes(Path(__file__).with_name("install.sh").read_bytes())
+            (folder / "install").chmod(0o755)
+            files = sorted(file for file in folder.rglob("*") if file.is_file())
+            (folder / "SHA256SUMS").write_text("".join(f"{_sha256(f)}  {f.relative_to(folder)}\n" for f in files))
+            with tarfile.open(partial := Path(scratch, "partial"), "w:gz", compresslevel=1) as archive:
+                archive.add(folder, folder.name)
+            partial.rename(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _download(wheels: Path, arguments: list[str]) -> None:
+    command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "-d", str(wheels), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+    if done.returncode:
+        said = [line for line in done.stderr.splitlines() if line.strip()]
+        errors = [line for line in said if line.startswith("ERROR")] or said or ["no reason given"]
+        raise UsageError(f"pip could not fetch the wheels; make the bundle where pip has a network. {errors[-1]}")
+
+
+def _own_wheel(wheels: Path) -> Path:
+    """A wheel of the code that is running, however that was installed."""
+    own = metadata.distribution("gpuqual")
+    info = f"gpuqual-{VERSION}.dist-info"
+    members = {
+        str(file.relative_to(_PACKAGE.parent)): file.read_bytes()
+        for file in sorted(_PACKAGE.rglob("*"))
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    members[f"{info}/WHEEL"] = _WHEEL.encode()
+    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+        members[f"{info}/{name}"] = (own.read_text(name) or "").encode()
+    record = [
+        f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}"
+        for name, data in members.items()
+    ]
+    members[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    with zipfile.ZipFile(path := wheels / f"gpuqual-{VERSION}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, data in members.items():
+            wheel.writestr(name, data)
+    return path
+
+
+def _sha256(file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("rb") as content:
+        while chunk := content.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()

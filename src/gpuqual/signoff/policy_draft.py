@@ -1,0 +1,116 @@
+"""A commented policy from a known-good run."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from gpuqual.evidence import METRICS, Labels, Readings
+from gpuqual.hardware.catalogue import find_model
+from gpuqual.judge.limits import limit_subjects
+from gpuqual.judge.node import Node
+from gpuqual.judge.policy import Expect, Limit
+from gpuqual.judge.ports import fabric_ports
+from gpuqual.judge.results import Report
+from gpuqual.reports.document import figure, printable
+
+_ABOUT = {
+    "gpus": "GPUs in each host",
+    "gpu": "whole words of the model's name",
+    "gpu_memory": "GB, as sold",
+    "driver": "a version, or its leading parts",
+    "vbios": "",
+    "nics": "active ports of the compute fabric, in each host",
+    "nic_rate": "Gb/s",
+    "nic_firmware": "",
+}
+_WHAT_WAS_RUN = "direction memory mode kernel dtype op algo nodes ranks p2p test tune model".split()
+_WAIVER = """
+# A waiver turns one finding on one part into a note, which every report shows. None covers a wrong answer.
+# [[waiver]]
+# code = "ecc.corrected_high"
+# where = { host = "n7" }
+# reason = "why it is acceptable"
+# approver = "who agreed"
+# expires = 2030-01-31"""
+
+
+def draft_policy(report: Report, margin: float) -> str:
+    """Each limit lies `margin` below the lowest reading of its kind."""
+    lines = [
+        f"# From the run of {printable(report.plan.started)}: {printable(report.headline)}.",
+        "# Read it against the order, then try it with `gpuqual policy check`.",
+        "",
+        "# Areas that must be proven, whatever the level.",
+        f"required = {json.dumps(report.plan.required)}",
+        "",
+        "[expect]",
+        *_expectations(report),
+    ]
+    for metric, where in _kinds_of_speed(report):
+        judged = limit_subjects(Limit(metric=metric, where=dict(where)), Readings(report.measurements))
+        lowest = min((attempts[-1].number for attempts in judged), default=0)
+        if lowest > 0:
+            chosen = ", ".join(f"{name} = {_toml(value)}" for name, value in where.items())
+            lines += ["", "[[limit]]", f'metric = "{metric}"', f"where = {{ {chosen} }}"]
+            lowest_seen = f"{margin:.0%} below the lowest reading, {figure(lowest)}"
+            lines.append(f"min = {_rounded_down(lowest * (1 - margin))}  # {METRICS[metric].unit}; {lowest_seen}")
+    return "\n".join([*lines, _WAIVER, ""])
+
+
+def _expectations(report: Report) -> Iterator[str]:
+    by_host: dict[str, Node] = {each.host: Node(each.host, (), report.plan, Expect()) for each in report.hosts}
+    for each in report.measurements:
+        if node := by_host.get(each.labels.get("host", "")):
+            node.add(each)
+    seen: dict[str, Counter[object]] = {key: Counter() for key in _ABOUT}
+    for node in by_host.values():
+        for key, values in _observed(node).items():
+            seen[key].update(value for value in values if value)
+    for key, about in _ABOUT.items():
+        values = [_toml(value) for value, _ in seen[key].most_common()]
+        if len(values) == 1:
+            yield f"{key} = {values[0]}{f'  # {about}' if about else ''}"
+        else:
+            yield f"# {key}: {f'the run has several, {len(values)} in all' if values else 'not in the run'}"
+
+
+def _observed(node: Node) -> dict[str, Iterable[object]]:
+    gpus, ports = [gpu for gpu in node.gpus if not gpu.is_cpu], [port for port in fabric_ports(node) if port.active]
+    models = [find_model(gpu.name or "") for gpu in gpus]
+    return {
+        "gpus": [len([gpu for gpu in node.all_gpus if not gpu.is_cpu])],
+        "gpu": [gpu.name for gpu in gpus],
+        "gpu_memory": [model and model.memory_gb for model in models],
+        "driver": [node.text("driver.version")],
+        "vbios": [gpu.text("gpu.vbios") for gpu in gpus],
+        "nics": [len(ports)],
+        "nic_rate": [port.rate for port in ports],
+        "nic_firmware": [node.text("nic.firmware", nic=port.nic) for port in ports],
+    }
+
+
+def _kinds_of_speed(report: Report) -> list[tuple[str, Labels]]:
+    """The speeds that the judge compared; a large fleet's report has their digests instead."""
+    readings = [(each.metric, each.labels, each.area) for each in report.comparisons] or [
+        (each.metric, each.labels, METRICS[each.metric].area) for each in report.measurements if each.metric in METRICS
+    ]
+    kinds = {}
+    for metric, labels, area in readings:
+        if area in report.plan.required and (METRICS[metric].unit.endswith("/s") or metric == "apps.score"):
+            where = {
+                name: labels[name]
+                for name in _WHAT_WAS_RUN
+                if name in labels and name in METRICS[metric].labels.split()
+            }
+            kinds[metric, tuple(where.items())] = (metric, where)
+    return list(kinds.values())
+
+
+def _rounded_down(value: float) -> str:
+    step = 10.0 ** (math.floor(math.log10(value)) - 2)
+    return f"{math.floor(value / step) * step:.12g}"
+
+
+def _toml(value: object) -> str:
+    return json.dumps(printable(value), ensure_ascii=False) if isinstance(value, str) else f"{value:g}"

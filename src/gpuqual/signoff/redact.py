@@ -1,0 +1,176 @@
+"""Replacing host names, addresses and serial numbers, each always by the same stand-in."""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from gpuqual import hostlist
+from gpuqual.errors import UsageError
+from gpuqual.evidence import NO_HOST, Evidence, Measurement
+from gpuqual.judge.policy import Policy
+
+_HOST_LABELS = ("host", "peer_host")
+_FREE_LABELS = ("reason", "leaf", "seen_on")
+_IDENTIFYING = {
+    "gpu.serial": "serial",
+    "host.serial": "serial",
+    "gpu.uuid": "uuid",
+    "earlier.gpu": "serial",
+    "fabric.leaf": "switch",
+}
+_VERSIONS = re.compile(r".*(version|vbios|firmware|\.kernel|\.name)$")
+_MAY_HOLD_NAMES = re.compile(r"[\d ./]")  # a bare word is a state, such as "active", even if a host has that name
+_BY_SHAPE = re.compile(
+    r"""
+      (?P<uuid>(?:(?:GPU|MIG)-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})
+    | (?P<lead>(?:serial(?:[ _-]?(?:number|num|no\.?))?|\bpdi|\bsn)"?[ \t]{0,60}[:=>][ \t]{0,60}"?)
+      (?P<serial>(?!serial-)(?=[\w-]{0,40}\d)[\w-]{6,40})
+    | (?P<guid_lead>guid[\w ]{0,12}[:=][ \t]{0,60}|\b[HS]-)(?P<guid>(?:0x)?[0-9a-f]{12,16})\b
+    | (?P<address>
+          (?<![a-z0-9])(?<!\d[.-])(?:\d{1,3}\.){3}\d{1,3}(?![a-z0-9]|\.\d)
+        | (?<![\w:-])[0-9a-f]{2,3}(?:[:-][0-9a-f]{2,3}){5,19}(?![\w-]|:[0-9a-f])  # a MAC or a GID, byte by byte
+        | (?<![0-9a-f:])(?=[0-9a-f]{0,4}:[0-9a-f]{0,4}:)[0-9a-f:]{6,39}(?![\w:]|\.\d)  # IPv6, or a GUID in four groups
+      )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_WORD = re.compile(r"[a-z0-9][\w.-]{0,252}(?P<range>\[[\d,-]{1,2000}\])?", re.IGNORECASE)
+_PIECE = re.compile(r"[A-Za-z0-9]+")
+_HARDWARE_ADDRESS = re.compile(r"[0-9a-f]{4}(:[0-9a-f]{4}){3}|[0-9a-f]{2,3}([:-][0-9a-f]{2,3}){5,}", re.IGNORECASE)
+_MOST_PIECES = 12  # of a host's name
+
+
+class Redactor:
+    def __init__(self, evidence: Evidence) -> None:
+        self.key: dict[str, str] = {}  # each real name, in lower case, and its stand-in
+        self._counts: Counter[str] = Counter()
+        hosts = {*evidence.plan.hosts, *evidence.hosts} - {NO_HOST}
+        named: dict[str, str] = {}
+        for each in (each for host in evidence.hosts for each in evidence.hosts[host]):
+            hosts.update(each.labels_among(*_HOST_LABELS).values(), _expanded(each.labels.get("hosts", "")))
+            if each.metric in _IDENTIFYING:
+                named[str(each.value)] = _IDENTIFYING[each.metric]
+        for host in hostlist.in_order(hosts):
+            alias = self._alias("host", host)
+            if not _is_address(host):
+                self.key.setdefault(host.partition(".")[0].lower(), alias)
+        for name, kind in named.items():
+            self._alias(_kind(kind, name), name)
+        self._names = {name: alias for name, alias in self.key.items() if not alias.startswith("uuid")}
+
+    def text(self, text: str) -> str:
+        return _BY_SHAPE.sub(self._by_shape, _WORD.sub(self._by_name, text))
+
+    def evidence(self, evidence: Evidence) -> Evidence:
+        plan = evidence.plan
+        options = {key: self.text(value) if isinstance(value, str) else value for key, value in plan.options.items()}
+        hosts, arguments = list(map(self._host, plan.hosts)), list(map(self.text, plan.arguments))
+        return replace(
+            evidence,
+            plan=structs.replace(plan, hosts=hosts, arguments=arguments, options=options),
+            hosts=_RedactedHosts(self, evidence.hosts),
+        )
+
+    def policy(self, policy: Policy) -> Policy:
+        def where(labels: dict[str, str]) -> dict[str, str | int]:
+            return dict(self._labels(labels))
+
+        return structs.replace(
+            policy,
+            limit=[structs.replace(each, where=where(each.labels)) for each in policy.limit],
+            waiver=[
+                structs.replace(each, where=where(each.labels), reason=self.text(each.reason)) for each in policy.waiver
+            ],
+        )
+
+    def measurement(self, each: Measurement) -> Measurement:
+        value = each.value
+        if each.metric in _IDENTIFYING:
+            value = self._alias(_kind(_IDENTIFYING[each.metric], str(value)), str(value))
+        elif isinstance(value, str) and _MAY_HOLD_NAMES.search(value) and not _VERSIONS.match(each.metric):
+            value = self.text(value)
+        file = each.file and self.text(each.file)
+        return structs.replace(
+            each, value=value, labels=self._labels(each.labels), note=self.text(each.note), file=file
+        )
+
+    def _labels(self, labels: dict[str, str]) -> dict[str, str]:
+        changed = {name: self._host(labels[name]) for name in _HOST_LABELS if name in labels}
+        changed |= {name: self.text(labels[name]) for name in _FREE_LABELS if name in labels}
+        if "hosts" in labels:
+            changed["hosts"] = hostlist.fold(map(self._host, _expanded(labels["hosts"])))
+        return labels | changed
+
+    def _host(self, host: str) -> str:
+        return host and self._alias("host", host)
+
+    def _alias(self, kind: str, name: str) -> str:
+        name = name.lower().removeprefix("gpu-") if kind == "uuid" else name.lower()
+        if name not in self.key:
+            self._counts[kind] += 1
+            self.key[name] = f"{kind}-{self._counts[kind]:04}"
+        return self.key[name]
+
+    def _by_shape(self, match: re.Match[str]) -> str:
+        match match.lastgroup:
+            case "uuid":
+                return self._alias("uuid", match[0])
+            case "serial":
+                return match["lead"] + self._alias("serial", match["serial"])
+            case "guid":
+                return match["guid_lead"] + self._alias("address", match["guid"])
+        return self._alias("address", match[0]) if _is_address(match[0]) else match[0]
+
+    def _by_name(self, match: re.Match[str]) -> str:
+        if match["range"] and any(name.lower() in self._names for name in _expanded(match[0])):
+            return hostlist.fold(map(self._host, _expanded(match[0])))
+        return self._within(match[0])
+
+    def _within(self, word: str) -> str:
+        """Find the known names in a word such as `dmesg_gpu-07.example.com.log`, the longest first."""
+        pieces, lower = list(_PIECE.finditer(word)), word.lower()
+        for index, first in enumerate(pieces):
+            for last in reversed(pieces[index : index + _MOST_PIECES]):
+                if alias := self._names.get(lower[first.start() : last.end()]):
+                    return word[: first.start()] + alias + self._within(word[last.end() :])
+        return word
+
+
+def _kind(usual: str, name: str) -> str:
+    return "uuid" if name.startswith("GPU-") else usual
+
+
+def _is_address(text: str) -> bool:
+    if _HARDWARE_ADDRESS.fullmatch(text):
+        return True
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_unspecified)
+
+
+def _expanded(hosts: str) -> list[str]:
+    try:
+        return hostlist.expand(hosts)
+    except UsageError:
+        return [hosts]
+
+
+class _RedactedHosts(Mapping[str, Sequence[Measurement]]):
+    def __init__(self, redactor: Redactor, hosts: Mapping[str, Sequence[Measurement]]) -> None:
+        self._redactor, self._hosts = redactor, hosts
+        self._real = {host and redactor.key[host.lower()]: host for host in hosts}
+
+    def __getitem__(self, alias: str) -> list[Measurement]:
+        return list(map(self._redactor.measurement, self._hosts[self._real[alias]]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._real)
+
+    def __len__(self) -> int:
+        return len(self._real)

@@ -1,0 +1,98 @@
+"""Which of a host's readings a later run replaces. Only a test of the same thing does: nothing else clears a fault."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpuqual import hostlist
+from gpuqual.evidence import Measurement, Plan, Readings, area_of, measured
+
+# The labels that say what was tested. Sizes, attempts and the like do not, so a sweep is replaced as a whole.
+_SUBJECT = (
+    "gpu peer pci nic port link hosts nodes area phase probe tool metric direction kernel dtype op test workload "
+    "tune mode memory name"
+).split()
+_STATES = ("inventory", "health")  # here no reading can mean no fault, so a live run replaces the whole area
+_FROM_THE_KERNEL_LOG = ("kernel.xid", "kernel.sxid", "kernel.init_failed")
+
+
+@dataclass(frozen=True)
+class Later:
+    plan: Plan
+    measurements: Sequence[Measurement]
+    failed: Collection[str]  # the areas that fail in it
+    yields: bool = False  # an imported log has no date, so it may accuse what a live run measured, but not clear it
+
+
+def superseded(earlier: Sequence[Measurement], later: Later) -> list[Measurement]:
+    """The earlier readings that still count, and then the later ones."""
+    newer = list(later.measurements)
+    if later.yields:
+        held = set(map(_subject, earlier))
+        newer = [each for each in newer if _subject(each) not in held or area_of(each) in later.failed]
+    elif earlier and newer:
+        earlier = _renumbered(earlier, later)
+    replacing = _Replacing(later, Readings(newer))
+    return [*(each for each in earlier if not replacing.replaces(each)), *newer]
+
+
+def _subject(reading: Measurement) -> tuple[str | None, ...]:
+    return reading.metric, *map(reading.labels.get, _SUBJECT)
+
+
+class _Replacing:
+    def __init__(self, later: Later, newer: Readings) -> None:
+        self._later = later
+        self._subjects = {_subject(each) for each in newer if each.metric != "probe.outcome"}
+        self._areas = set(map(area_of, newer))
+        self._read_kernel_log = bool(newer.flag("kernel.log_readable")) and "health" not in later.plan.excluded
+        finished = [each for each in newer.find("probe.outcome") if each.value != "skipped"]
+        self._probes = {(each.labels.get("probe"), gpu) for each in finished for gpu in (each.labels.get("gpu"), "any")}
+
+    def replaces(self, old: Measurement) -> bool:
+        plan, area, gpu = self._later.plan, area_of(old), old.labels.get("gpu")
+        if area in plan.excluded or area not in self._areas or (plan.gpus and gpu and gpu not in plan.gpus):
+            return False
+        if area == "multinode" and plan.command == "cluster":  # its pairs are not the earlier run's
+            return not {*plan.hosts}.isdisjoint(hostlist.expand(old.labels.get("hosts") or old.labels.get("host", "")))
+        if old.metric in _FROM_THE_KERNEL_LOG:
+            return self._read_kernel_log and not self._later.yields
+        if old.metric == "probe.outcome" and "probe" not in old.labels:
+            return not self._later.yields  # a tool's crash, and the area has been tested since
+        if old.metric == "probe.outcome":
+            probe = old.labels["probe"]
+            return (probe, gpu or "any") in self._probes or (probe, None) in self._probes
+        if _subject(old) in self._subjects:
+            return True
+        return plan.live and area in _STATES and area in plan.required and old.labels.get("phase") != "load"
+
+
+def _renumbered(earlier: Sequence[Measurement], later: Later) -> list[Measurement]:
+    """Follow each GPU by its UUID, since indices shift. What was measured on a part that has left is void."""
+    before, after = Readings(earlier), Readings(later.measurements)
+    index_of = {each.value: each.labels["gpu"] for each in after.find("gpu.uuid") if "gpu" in each.labels}
+    known = {each.labels["gpu"]: each for each in before.find("gpu.uuid") if "gpu" in each.labels}
+    moves = {gpu: index_of.get(uuid.value) for gpu, uuid in known.items()}
+    if not index_of or all(gpu == now for gpu, now in moves.items()):
+        return list(earlier)
+    newcomers = len(index_of.keys() - {uuid.value for uuid in known.values()})
+    left = [gpu for gpu, now in moves.items() if now is None]
+    if not (later.plan.live or newcomers):  # a log may show only some of the GPUs
+        return list(earlier)
+    notes = [
+        measured(
+            "earlier.gpu",
+            before.text("gpu.serial", gpu=gpu) or known[gpu].value,
+            host=known[gpu].labels.get("host"),
+            index=gpu,
+            fate="swapped" if rank < newcomers else "gone",
+        )
+        for rank, gpu in enumerate(left)
+    ]
+    kept = []
+    for each in earlier:
+        moved = {name: moves.get(index, index) for name, index in each.labels_among("gpu", "peer").items()}
+        if None not in moved.values():
+            kept.append(replace(each, labels=each.labels | {name: index for name, index in moved.items() if index}))
+    return kept + notes

@@ -1,0 +1,81 @@
+import numpy
+import pytest
+
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Timeline, measured, pci_address, store
+from tests.support.evidence import stored
+
+
+def readings():
+    return [
+        measured("memory.bandwidth", numpy.float32(2.5), samples=[2, 2.5, 3], gpu=0, kernel="triad", host="a"),
+        measured("gpu.name", "π\n\u2028", gpu=0, host="b"),
+        measured("gpu.power_draw", 300, timeline=Timeline([0, 1], [290, float("nan")]), gpu=0, host="a"),
+        measured("gpu.ecc_enabled", numpy.True_, gpu=0, host="a"),
+        measured("training.loss", float("nan"), step=1, host="a"),
+    ]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return stored(tmp_path, readings()) / store.EVIDENCE_FILE
+
+
+def test_what_is_stored_comes_back_host_by_host(file):
+    evidence = store.load(file.parent)
+    assert evidence.hosts["a"] == [each for each in readings() if each.labels["host"] == "a"]
+    assert [each.value for each in evidence.hosts["b"]] == ["π\n\u2028"]
+    assert evidence.end
+    assert not evidence.damage
+
+
+def test_a_value_that_is_no_number_is_invalid():
+    assert [(each.value, each.valid) for each in readings()[3:]] == [(True, True), ("nan", False)]
+    assert readings()[0].spread == pytest.approx(0.2)
+
+
+def test_windows_line_endings_a_bom_and_blank_lines_are_no_damage(file):
+    clean = dict(store.load(file).hosts)
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    evidence = store.load(file)
+    assert (dict(evidence.hosts), evidence.damage) == (clean, [])
+
+
+def test_a_file_cut_anywhere_has_no_end(file):
+    whole = file.read_bytes()
+    for length in range(whole.index(b"\n"), len(whole) - 1, 7):
+        file.write_bytes(whole[:length])
+        assert store.load(file).end is None
+
+
+@pytest.mark.parametrize(
+    ("change", "damage"),
+    [
+        (lambda lines: lines[:1] + lines[2:], "checksum"),
+        (lambda lines: [line.replace(b"300", b"700", 1) if b"power" in line else line for line in lines], "checksum"),
+        (lambda lines: [lines[0], b"\xff\x00{\n", *lines[2:]], "line 2 of"),
+    ],
+)
+def test_damage_is_named_and_the_rest_is_read(file, change, damage):
+    file.write_bytes(b"".join(change(file.read_bytes().splitlines(keepends=True))))
+    evidence = store.load(file)
+    assert [damage in each for each in evidence.damage] == [True]
+    assert evidence.hosts["b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b'{"format_version": 2, "shape": "new"}\n', "format version 2"), (b"", "plan"), (b"[1]\n", "plan")],
+)
+def test_what_is_not_this_formats_evidence_is_refused(file, content, message):
+    file.write_bytes(content)
+    with pytest.raises(UsageError, match=message):
+        store.load(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [("00000000:9B:00.0", "0000:9b:00.0"), ("07:00", "0000:07:00.0"), ("0009:01:00.1", "0009:01:00.1"), ("x", None)],
+)
+def test_pci_addresses_have_one_spelling(text, address):
+    assert pci_address(text) == address

@@ -1,0 +1,153 @@
+"""The engine, under one small rule of the tests' own."""
+
+import pytest
+
+from gpuqual.evidence import measured
+from gpuqual.judge import engine
+from gpuqual.judge.results import Gap
+from gpuqual.judge.rule import Implausible, Inapplicable, Proven, Rules
+from tests.support.evidence import codes, judged, status
+
+CEILING = 2000
+
+
+def _memory(node):
+    lacking = [gpu for gpu in node.gpus if not gpu.find("memory.bandwidth")]
+    yield from (Gap("memory", gpu.labels, "no triad") for gpu in lacking)
+    if node.gpus:
+        yield Proven("memory", "measured")
+    yield Inapplicable("nvlink", "no links")
+
+
+def _above_ceiling(node):
+    return (Implausible(each, "exceed it", CEILING) for each in node.find("memory.bandwidth") if each.number > CEILING)
+
+
+@pytest.fixture(autouse=True)
+def one_rule(monkeypatch):
+    def ceiling(node, metric, labels):
+        return CEILING if metric == "memory.bandwidth" else None
+
+    monkeypatch.setattr(engine, "ALL_RULES", [Rules([_memory], [_above_ceiling], ceiling=ceiling)])
+
+
+def triad(value=1500, gpu=0, **labels):
+    return measured("memory.bandwidth", value, gpu=gpu, kernel="triad", **labels)
+
+
+def copy(value, size, **labels):
+    return measured("transfer.bandwidth", value, gpu=0, direction="h2d", bytes=size, **labels)
+
+
+def limit(metric="memory.bandwidth", bounds="min = 1000", where=""):
+    return f'[[limit]]\nmetric = "{metric}"\nwhere = {{ {where} }}\n{bounds}\n'
+
+
+def test_proof_passes_and_the_headline_names_the_scope():
+    report = judged([triad(), measured("gpu.name", "X", gpu=0)], "memory nvlink")
+    assert (report.headline, report.exit_code) == ("PASS (quick; 1 x X; memory and nvlink only)", 0)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"measurements": [], "required": "memory"},
+        {"measurements": [triad()], "required": "memory compute"},
+        {"measurements": [triad()], "required": "nvlink"},
+        {"measurements": [triad()], "required": ""},
+        {"measurements": [triad(valid=False)], "required": "memory"},
+        {"measurements": [triad()], "required": "memory", "ended": False},
+        {"measurements": [triad()], "required": "memory", "hosts": ["n1", "n2"]},
+        {"measurements": [triad()], "required": "memory", "excluded": [], "policy": 'required = ["stress"]'},
+        {"measurements": [triad(), measured("probe.outcome", "cut_short", tool="x")], "required": "memory"},
+    ],
+)
+def test_nothing_passes_without_evidence(case):
+    assert judged(**case).exit_code == 3
+
+
+def test_fail_outranks_incomplete():
+    report = judged([measured("probe.outcome", "crash", tool="x", area="memory")], "memory compute", ended=False)
+    assert (report.verdict, status(report, "memory"), status(report, "compute")) == ("FAIL", "fail", "missing")
+
+
+def test_an_area_that_is_skipped_cannot_fail_and_is_left_out():
+    report = judged([triad(), measured("probe.outcome", "crash", tool="x", area="stress")], "memory")
+    assert (report.verdict, [area.name for area in report.areas]) == ("PASS", ["memory"])
+
+
+def test_a_reading_above_the_ceiling_proves_nothing_and_the_evidence_is_untouched():
+    reading = triad(5000)
+    report = judged([reading], "memory")
+    assert (report.verdict, codes(report)) == ("INCOMPLETE", ["reading.implausible"])
+    assert (reading.valid, report.measurements[0].valid) == (True, False)
+
+
+def test_a_limit_fails_the_gpu_that_misses_it():
+    report = judged([triad(), triad(900, gpu=1)], "memory", policy=limit())
+    [finding] = report.findings
+    assert (finding.code, finding.labels, finding.observed) == ("policy.limit", {"host": "n1", "gpu": "1"}, 900)
+
+
+def test_a_limit_above_the_ceiling_is_the_policys_fault():
+    report = judged([triad(), triad(gpu=1)], "memory", policy=limit(bounds="min = 2500"))
+    [finding] = report.findings
+    assert (finding.code, finding.kind, finding.labels, finding.ceiling) == ("policy.unreachable", "policy", {}, 2000)
+    assert report.verdict == "FAIL"
+    assert report.hosts[0].verdict == "INCOMPLETE"
+
+
+def test_a_limit_on_a_sweep_judges_its_largest_size_taken_alone():
+    sweep = [triad(), copy(0.1, 1024), copy(55, 2**28), copy(28, 2**28, concurrency="together")]
+    assert judged(sweep, "memory", policy=limit("transfer.bandwidth", "min = 50")).verdict == "PASS"
+    assert judged(sweep, "memory", policy=limit("transfer.bandwidth", "min = 50", "bytes = 1024")).verdict == "FAIL"
+    assert judged(sweep, "memory", policy=limit("transfer.bandwidth", "max = 50")).verdict == "FAIL"
+
+
+def test_a_limit_in_scope_needs_a_reading_from_every_gpu():
+    report = judged([triad(), triad(gpu=1), copy(55, 2**28)], "memory", policy=limit("transfer.bandwidth", "min = 5"))
+    assert (report.verdict, [gap.labels["gpu"] for gap in report.missing]) == ("INCOMPLETE", ["1"])
+    assert judged([triad()], "memory", policy=limit(where='kernel = "tirad"')).verdict == "INCOMPLETE"
+
+
+def test_a_limit_out_of_scope_is_listed():
+    report = judged([triad()], "memory", policy=limit("collective.busbw", where="nodes = 2"))
+    assert (report.verdict, report.not_evaluated) == ("PASS", ["collective.busbw (nodes=2) at least 1,000 GB/s"])
+
+
+def test_a_good_retake_leaves_a_warning_and_a_busy_gpu_a_gap():
+    report = judged([triad(900), triad(attempt=2)], "memory", policy=limit())
+    assert (report.verdict, codes(report)) == ("PASS", ["policy.limit_intermittent"])
+    assert judged([triad(900), measured("gpu.busy", True, gpu=0)], "memory", policy=limit()).verdict == "INCOMPLETE"
+
+
+@pytest.mark.parametrize(
+    ("terms", "verdict", "said"),
+    [
+        ("expires = 2026-06-01", "PASS", ["policy.limit"]),
+        ("expires = 2026-05-31", "FAIL", ["policy.limit", "waiver.expired"]),
+        ('where = { host = "n2" }', "FAIL", ["policy.limit", "waiver.unused"]),
+    ],
+)
+def test_a_waiver_holds_on_its_terms_and_is_always_shown(terms, verdict, said):
+    report = judged([triad(900)], "memory", policy=f'{limit()}[[waiver]]\ncode = "policy.limit"\nreason = "r"\n{terms}')
+    assert (report.verdict, codes(report)) == (verdict, said)
+    assert ("1 waived" in report.headline) == (verdict == "PASS")
+
+
+def test_no_waiver_covers_a_wrong_answer():
+    policy = limit("memory.errors", "max = 0") + '[[waiver]]\ncode = "policy.limit"\nreason = "r"'
+    assert judged([triad(), measured("memory.errors", 3, gpu=0)], "memory", policy=policy).verdict == "FAIL"
+
+
+@pytest.mark.parametrize(("count", "in_full"), [(64, True), (65, False)])
+def test_a_fleet_has_a_verdict_for_each_host_and_a_large_one_keeps_only_what_matters(count, in_full):
+    hosts = [f"n{number}" for number in range(count)]
+    readings = [
+        each for host in hosts for each in (triad(900 if host == "n7" else 1500, host=host), copy(1, 1, host=host))
+    ]
+    report = judged(readings, "memory", hosts=hosts, policy=limit())
+    assert [host.host for host in report.hosts if host.verdict != "PASS"] == ["n7"]
+    assert report.areas[0].reason.startswith("n7: ")
+    assert 900 in [each.value for each in report.measurements]
+    assert any(each.labels.get("bytes") == "1" for each in report.measurements) == in_full

@@ -1,0 +1,118 @@
+from functools import partial
+
+import pytest
+
+from gpuqual.errors import UsageError
+from gpuqual.evidence import Readings, store
+from gpuqual.judge.policy_text import parse_policy
+from gpuqual.probes.probe import Where
+from gpuqual.runner import children, node_run, request, supervisor
+from gpuqual.runner.folder import this_host
+from tests.support import probes
+from tests.support.probes import probe
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(node_run, "DISCOVERY", probes.DISCOVERY)
+    monkeypatch.setattr(children, "_PRELOAD", ["tests.support.probes"])
+    monkeypatch.setattr(supervisor, "GRACE_SECONDS", 1.0)
+
+    def run(*chosen, policy="", **fields):
+        policy = parse_policy(policy)
+        plan = request.plan_run("run", policy, only=["memory"], **fields)
+        report = request.execute(plan, policy, probes=chosen, output=tmp_path / "run")
+        return report, Readings(store.load(tmp_path / "run").hosts[this_host()])
+
+    return run
+
+
+def outcomes(readings, name):
+    return {each.labels.get("gpu"): each.value for each in readings.find("probe.outcome", probe=name)}
+
+
+def of_probes(report):
+    found = [each for finding in report.findings for each in (finding, *finding.explains)]
+    return [(each.code, each.severity, each.labels.get("gpu")) for each in found if each.code.startswith("probe.")]
+
+
+def test_each_gpu_has_a_child_that_sees_only_it_and_is_used_again(run):
+    _, readings = run(probe("a", probes.whoami), probe("b", probes.whoami), probe("c", probes.whoami, Where.RANKS))
+    notes = [each.note.split() for each in readings.find("memory.bandwidth")]
+    assert [visible for _, visible in notes] == ["GPU-0", "GPU-1", "GPU-2"] * 2 + ["GPU-0,GPU-1,GPU-2"] * 3
+    assert notes[:3] == notes[3:6]
+    assert len({pid for pid, _ in notes}) == 6
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "finding", "afterwards", "among_ranks"),
+    [
+        ("hang", "hang", ("probe.hung", "fail", "1"), "skipped", 2),
+        ("crash", "crash", ("probe.crashed", "fail", "1"), "ok", 2),
+        ("exit", "crash", ("probe.crashed", "fail", "1"), "ok", 2),
+        ("hardware", "error", ("probe.error", "fail", "1"), "ok", 2),
+        ("setup", "error", ("probe.blocked", "warn", "1"), "ok", 3),
+        ("bug", "error", ("probe.bug", "warn", "1"), "ok", 3),
+        ("skip", "skipped", None, "ok", 3),
+    ],
+)
+def test_one_gpus_fault_is_its_own_and_the_run_goes_on(run, fault, outcome, finding, afterwards, among_ranks):
+    report, readings = run(
+        probe("bad", partial(probes.faulty, fault), deadline_seconds=2),
+        probe("next", probes.whoami),
+        probe("shared", probes.whoami, Where.RANKS),
+    )
+    assert outcomes(readings, "bad") == {"0": "ok", "1": outcome, "2": "ok"}
+    assert outcomes(readings, "next") == {"0": "ok", "1": afterwards, "2": "ok"}
+    assert of_probes(report) == ([finding] if finding else [])
+    assert readings.find("memory.bandwidth", gpu="1"), "what it yielded before the fault is kept"
+    assert readings.find("memory.bandwidth")[-1].note.count("GPU-") == among_ranks
+
+
+def test_a_probes_traceback_is_in_the_log(run, tmp_path):
+    run(probe("bad", partial(probes.faulty, "bug")))
+    assert "KeyError: 'oops'" in (tmp_path / "run/logs/gpuqual.log").read_text()
+
+
+@pytest.mark.parametrize(("fault", "code"), [("hang", "probe.hung"), ("crash", "probe.crashed")])
+def test_of_ranks_that_all_stall_the_one_at_fault_is_named(run, fault, code):
+    report, readings = run(probe("sum", partial(probes.ranks_waiting_on_one, fault), Where.RANKS, deadline_seconds=2))
+    assert outcomes(readings, "sum") == {"0": "cut_short", "1": fault, "2": "cut_short"}
+    assert of_probes(report) == [(code, "fail", "1")]
+
+
+def test_ranks_that_hang_alike_single_out_no_gpu(run):
+    report, _ = run(probe("sum", probes.all_hang, Where.RANKS, deadline_seconds=1))
+    assert of_probes(report) == [("probe.hung", "fail", None)]
+
+
+def test_turns_exclude_each_other_and_waiting_is_not_hanging(run):
+    _, readings = run(probe("turns", probes.takes_turns, deadline_seconds=1.5))
+    assert set(outcomes(readings, "turns").values()) == {"ok"}
+    assert [each.value for each in readings.find("memory.bandwidth")] == [3, 3, 3]
+
+
+def test_a_child_that_cannot_be_killed_does_not_hold_the_verdict_up(run, monkeypatch):
+    monkeypatch.setattr(children, "kill_group", lambda pid: None)
+    monkeypatch.setattr(children, "DYING_SECONDS", 0.1)
+    report, _ = run(probe("bad", partial(probes.faulty, "hang"), deadline_seconds=2))
+    assert of_probes(report) == [("probe.hung", "fail", "1")]
+
+
+def test_a_slow_reading_is_taken_again_alone_and_both_are_kept(run):
+    limit = '[[limit]]\nmetric = "memory.bandwidth"\nmin = 50'
+    report, readings = run(probe("triad", probes.slow_at_first, retakes=("memory.bandwidth",)), policy=limit)
+    retaken = readings.find("memory.bandwidth", attempt="2")
+    assert [(each.labels["gpu"], each.note) for each in retaken] == [("2", "1")]
+    assert [each.value for each in readings.find("memory.bandwidth", gpu="2")] == [10, 100]
+    assert "policy.limit" not in [finding.code for finding in report.findings]
+
+
+def test_gpus_narrows_the_targets(run):
+    _, readings = run(probe("a", probes.whoami), gpus=[2])
+    assert outcomes(readings, "a") == {"2": "ok"}
+
+
+def test_a_gpu_that_is_not_there_is_bad_usage(run):
+    with pytest.raises(UsageError, match="no GPU 7 here"):
+        run(probe("a", probes.whoami), gpus=[7])

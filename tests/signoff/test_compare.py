@@ -1,0 +1,40 @@
+import gpuqual
+from gpuqual.signoff.compare import compare
+from tests.support import cli, runs
+from tests.support.runs import identity, memory, serial
+
+
+def difference(tmp_path, before, after, **fields):
+    first = runs.run(tmp_path / "a", before, hosts=fields.get("hosts", ["n1"]))
+    return compare(gpuqual.evaluate(first), gpuqual.evaluate(runs.run(tmp_path / "b", after, day=2, **fields)))
+
+
+def gpus(findings):
+    return [finding.labels["gpu"] for finding in findings if finding.severity == "fail"]
+
+
+def test_fixed_new_moved_and_swapped(tmp_path):
+    found = difference(
+        tmp_path, [*identity(), *memory(slow=3)], [*identity(cards=(0, 1, 2, 9)), *memory(slow=1, triad=1710)]
+    )
+    assert (gpus(found.fixed), gpus(found.new), found.unchanged, found.not_retested) == (["3"], ["1"], [], [])
+    assert [(each.labels["gpu"], each.better) for each in found.moved] == [("1", False), ("3", True)]
+    assert [(each.removed, each.installed) for each in found.swapped] == [(serial(3), serial(9))]
+
+    printed = cli.gpuqual("compare", tmp_path / "a", tmp_path / "b", "-o", tmp_path / "out")
+    assert printed.code == 1
+    for text in (printed.out, (tmp_path / "out/comparison.md").read_text()):
+        assert all(word in text for word in ("Fixed", "New in B", serial(9), "-50%, worse"))
+
+
+def test_what_was_not_tested_again_is_not_fixed(tmp_path):
+    found = difference(tmp_path, [*identity(), *memory(slow=3)], identity(), required="inventory")
+    assert (found.fixed, gpus(found.not_retested)) == ([], ["3"])
+
+
+def test_a_card_that_only_moved_is_followed(tmp_path):
+    before = [*identity(), *identity("n2", (4, 5, 6, 7))]
+    found = difference(
+        tmp_path, before, [*identity(cards=(0, 1, 2, 7)), *identity("n2", (4, 5, 6, 3))], hosts=["n1", "n2"]
+    )
+    assert (found.swapped[0].removed, found.swapped[0].removed_now_at) == (serial(3), {"host": "n2", "gpu": "3"})

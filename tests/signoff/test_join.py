@@ -1,0 +1,105 @@
+import pytest
+
+import gpuqual
+from gpuqual.evidence import measured
+from tests.support import runs
+from tests.support.evidence import codes, status
+from tests.support.runs import identity, memory
+
+
+@pytest.fixture
+def bad(tmp_path):
+    return runs.run(tmp_path / "bad", [*identity(), *memory(slow=3)])
+
+
+def later(tmp_path, measurements, required="memory", **fields):
+    return runs.run(tmp_path / "later", measurements, required, day=2, **fields)
+
+
+def test_the_newer_evidence_wins_and_the_earlier_failure_stays_visible(bad, tmp_path):
+    good = later(tmp_path, [*identity(), *memory()])
+    for order in ((bad, good), (good, bad)):
+        report = gpuqual.evaluate(*order)
+        assert (report.verdict, codes(report, "warn")) == ("PASS", ["history.failed_before"])
+        assert report.findings[0].labels == {"host": "n1", "gpu": "3"}
+        assert "2 runs joined" in report.headline
+    gpuqual.evaluate(bad, good, output=tmp_path / "joined")
+    assert gpuqual.evaluate(tmp_path / "joined").findings == report.findings
+
+
+def test_a_newer_failure_overrules_an_earlier_pass(tmp_path):
+    good = runs.run(tmp_path / "good", [*identity(), *memory()])
+    assert gpuqual.evaluate(good, later(tmp_path, [*identity(), *memory(slow=1)])).verdict == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("measurements", "fields"),
+    [
+        (lambda: identity(), {"required": "inventory"}),
+        (lambda: [*identity(), *memory(gpus=2)], {"gpus": ["0", "1"]}),
+        (lambda: [*identity("n2", (4, 5, 6, 7)), *memory("n2")], {"hosts": ["n2"]}),
+        (lambda: [*identity(), *(each for each in memory() if each.metric != "memory.bandwidth")], {}),
+        (lambda: [*identity(), *memory()], {"command": "import"}),
+    ],
+    ids=["another area", "other GPUs", "another host", "other readings", "an undated log"],
+)
+def test_only_a_live_test_of_the_same_thing_clears_a_fault(bad, tmp_path, measurements, fields):
+    report = gpuqual.evaluate(bad, later(tmp_path, measurements(), **fields))
+    assert (report.verdict, status(report, "memory")) == ("FAIL", "fail")
+
+
+def test_a_crash_is_cleared_only_by_the_probe_that_crashed(tmp_path):
+    def crashed(probe):
+        crash = measured("probe.outcome", "crash", probe=probe, area="memory", gpu=1)
+        return runs.run(tmp_path / probe, [*identity(), *memory(), crash])
+
+    good = later(tmp_path, [*identity(), *memory()])
+    assert gpuqual.evaluate(crashed("stream"), good).verdict == "PASS"
+    assert gpuqual.evaluate(crashed("other"), good).verdict == "FAIL"
+
+
+def test_an_xid_outlives_a_run_that_could_not_read_the_kernel_log(tmp_path):
+    xid = measured("kernel.xid", 1, pci="0000:07:00.0", code=79, phase="before")
+    first = runs.run(tmp_path / "first", [*identity(), xid], "health")
+    blind = runs.run(tmp_path / "blind", [*identity(), measured("kernel.log_readable", False)], "health", day=2)
+    clean = runs.run(tmp_path / "clean", [*identity(), measured("kernel.log_readable", True)], "health", day=2)
+    assert gpuqual.evaluate(first, blind).verdict == "FAIL"
+    assert gpuqual.evaluate(first, clean).verdict != "FAIL"
+
+
+def test_a_fault_follows_its_card_to_another_index(bad, tmp_path):
+    report = gpuqual.evaluate(bad, later(tmp_path, identity(cards=(3, 1, 2, 0)), "inventory"))
+    assert [each.labels["gpu"] for each in report.findings if each.severity == "fail"] == ["0"]
+
+
+def test_a_new_card_inherits_no_evidence(bad, tmp_path):
+    report = gpuqual.evaluate(bad, later(tmp_path, identity(cards=(0, 1, 2, 9)), "inventory"))
+    assert (report.verdict, {gap.labels.get("gpu") for gap in report.missing}) == ("INCOMPLETE", {"3"})
+    assert {"history.gpu_swapped", "history.failed_before"} <= set(codes(report))
+
+
+def test_taking_the_bad_card_out_is_no_repair(bad, tmp_path):
+    report = gpuqual.evaluate(bad, later(tmp_path, [*identity(cards=(0, 1, 2)), *memory(gpus=3)]))
+    assert report.verdict != "PASS"
+    assert "history.gpu_gone" in codes(report)
+
+
+def test_runs_add_up_and_one_that_is_damaged_or_cut_short_spoils_the_pass(tmp_path):
+    first = runs.run(tmp_path / "first", identity(), "inventory")
+    second = later(tmp_path, [*identity(), *memory()])
+    report = gpuqual.evaluate(first, second)
+    assert (report.verdict, [area.name for area in report.areas]) == ("PASS", ["inventory", "memory"])
+    unfinished = runs.run(tmp_path / "unfinished", identity(), "inventory", day=3, ended=False)
+    assert gpuqual.evaluate(first, second, unfinished).verdict == "INCOMPLETE"
+    with (first / "evidence.jsonl").open("a") as file:
+        file.write("garbage\n")
+    assert gpuqual.evaluate(first, second).verdict == "INCOMPLETE"
+
+
+def test_runs_of_different_policies_need_one_named(bad, tmp_path):
+    good = later(tmp_path, [*identity(), *memory()])
+    (bad / "policy.toml").write_text("[expect]\ngpus = 8")
+    assert gpuqual.evaluate(bad, good).verdict == "FAIL"
+    (good / "policy.toml").write_text("[expect]\ngpus = 4")
+    with pytest.raises(gpuqual.UsageError, match="--policy"):
+        gpuqual.evaluate(bad, good)

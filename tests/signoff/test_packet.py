@@ -1,0 +1,100 @@
+import json
+import subprocess
+import zipfile
+
+import pytest
+
+import gpuqual
+from gpuqual.evidence import store
+from gpuqual.signoff.redact import Redactor
+from tests.support import cli, runs
+from tests.support.evidence import codes
+
+BAD_CARD = 8 + 3
+LOG = f"n2 kernel: NVRM: GPU at PCI:0000:0a:00: {runs.uuid(BAD_CARD)}\nserial {runs.serial(BAD_CARD)} at 192.0.2.12\n"
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    folder = runs.fleet(tmp_path / "run", 3, "n2")
+    for host in ("n1", "n2"):
+        (folder / "logs" / host).mkdir(parents=True)
+        (folder / "logs" / host / "dmesg.txt").write_text(LOG)
+    (folder / "logs/n2/saved-on-windows.txt").write_text(LOG, encoding="utf-16")
+    (secret := tmp_path / "secret").write_text("not the run's")
+    (folder / "logs/n2/link").symlink_to(secret)
+    (folder / "policy.toml").write_text(
+        '[[waiver]]\ncode = "probe.hung"\nwhere = { host = "n2" }\nreason = "n2 is new"'
+    )
+    return folder
+
+
+def unpacked(packet):
+    zipfile.ZipFile(packet).extractall(folder := packet.with_suffix(""))
+    subprocess.run(["sha256sum", "--quiet", "-c", "SHA256SUMS"], cwd=folder, check=True)
+    return folder, {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_a_packet_holds_one_hosts_part_finding_logs_and_command(fleet, tmp_path):
+    assert cli.gpuqual("report", fleet, "--packet", tmp_path / "p.zip", "--host", "n2").code == 1
+    folder, files = unpacked(tmp_path / "p.zip")
+    assert {name for name in files if "/" in name} == {"logs/n2/dmesg.txt", "logs/n2/saved-on-windows.txt"}
+    summary = files["README.md"].decode()
+    assert all(fact in summary for fact in (runs.serial(BAD_CARD), "SXM 4", "gpuqual run --level quick --only memory"))
+    assert not [name for name, content in files.items() if runs.serial(0).encode() in content]
+    assert codes(gpuqual.evaluate(folder), "fail") == codes(gpuqual.evaluate(fleet), "fail")
+    again = cli.gpuqual("report", fleet, "--packet", tmp_path / "p.zip")
+    assert (again.code, "exists" in again.err) == (2, True)
+
+
+def test_a_redacted_packet_names_nothing_and_judges_the_same(fleet, tmp_path):
+    printed = cli.gpuqual("report", fleet, "--packet", tmp_path / "p.zip", "--redact", "--json")
+    folder, files = unpacked(tmp_path / "p.zip")
+    everything = "\n".join([printed.out, *files, *(content.decode() for content in files.values())])
+    assert not [real for real in ("n2", runs.serial(BAD_CARD), "1111-2222", "192.0.2.12") if real in everything]
+    key = json.loads((tmp_path / "p.key.json").read_text())
+    log = files[f"logs/{key['n2']}/dmesg.txt"]
+    assert log == files[f"logs/{key['n2']}/saved-on-windows.txt"]
+    assert key[runs.serial(BAD_CARD)] in log.decode()
+    assert key[runs.serial(BAD_CARD)] in gpuqual.evaluate(folder).findings[0].message
+
+
+@pytest.fixture
+def redactor(tmp_path):
+    hosts = ["gpu-07.example.com", "gpu-08", "gpu-09"]
+    return Redactor(store.load(runs.run(tmp_path, runs.identity(hosts[0]), hosts=hosts)))
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("gpu-07:1019:1020 [4] NCCL INFO", "host-0001:1019:1020 [4] NCCL INFO"),
+        ("dmesg_GPU-07.example.com.log gpu-08.", "dmesg_host-0001.log host-0002."),
+        ("--hosts gpu-[08-09]", "--hosts host-0002,host-0003"),
+        ("eth0:10.0.0.7<0> ip-10.0.0.8 10.0.0.7.", "eth0:address-0001<0> ip-address-0002 address-0001."),
+        ("via fe80::b83f:d203:a6:1c2e%ib0", "via address-0001%ib0"),
+        ("ether b8:3f:d2:a6:1c:2e brd", "ether address-0001 brd"),
+        ("GID: 00:00:00:00:00:00:00:00:00:00:255:255:192:00:02:12", "GID: address-0001"),
+        ("Port GUID: 0xb83fd20300a61c2e", "Port GUID: address-0001"),
+        ("node_guid:\t\tb83f:d203:00a6:1c2e", "node_guid:\t\taddress-0001"),
+        ('"S-b83fd20300a61c2e"[17]', '"S-address-0001"[17]'),
+        ("Serial Number      : 1654922006536", "Serial Number      : serial-0005"),
+        ("<serial>1654922006536</serial>", "<serial>serial-0005</serial>"),
+        ("Device Serial Number 9c-a1-2d-b0-48-2d-b0-48", "Device Serial Number address-0001"),
+        (f"Serial Number: {runs.serial(0)}", "Serial Number: serial-0001"),
+    ],
+)
+def test_what_identifies_a_site_is_replaced(redactor, text, redacted):
+    assert redactor.text(text) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gpu-070 at 00000000:07:00.0, 0000:07:00.0 on 127.0.0.1 at 12:30:45 2026-06-01T12:30:45.123",
+        "VBIOS 96.00.74.00.01, driver 535.104.05, MLNX_OFED 5.8-1.0.1.1, firmware 28.39.1002",
+        "std::bad_alloc in c10::add; Serial Number : N/A",
+    ],
+)
+def test_what_a_vendor_needs_is_kept(redactor, text):
+    assert redactor.text(text) == text

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SAMPLER = Sampler(batch_seconds=0.02, cap_seconds=0.3)
 _OPTIONAL = ("tf32", "fp8", "int8")  # some builds of torch lack these for hardware that has them
 _GPU_SIZES, _GPU_SECONDS = (1024, 2048, 4096, 8192), 0.2
-_CPU_SIZES, _CPU_SECONDS = (64, 128, 256, 512, 1024), 0.03
+_CPU_SIZES, _CPU_SECONDS = (64, 128, 256, 512, 1024), 0.02
 
 
 def measure(context: Context) -> Iterator[Measurement]:

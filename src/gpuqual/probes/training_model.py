@@ -21,7 +21,11 @@ class Shape:
     length: int  # of a sequence
     batch: int  # sequences for each rank
     vocabulary: int = 16384
-    learning_rate: float = 1e-4  # low, since a spike in the loss would pass for a fault
+
+    @property
+    def learning_rate(self) -> float:
+        """Every width then learns at about one pace. It is low, since a spike in the loss could pass for a fault."""
+        return 0.2 / self.width
 
     @property
     def tokens(self) -> int:
@@ -50,7 +54,7 @@ GPU_SHAPES = (
     Shape("decoder-110m", 12, 768, 12, 1024, 8),
     Shape("decoder-36m", 6, 512, 8, 512, 8),
 )
-CPU_SHAPE = Shape("decoder-230k", 2, 64, 4, 32, 8, vocabulary=1024, learning_rate=3e-3)
+CPU_SHAPE = Shape("decoder-230k", 2, 64, 4, 32, 8, vocabulary=1024)
 
 
 def largest_shape(free_bytes: float, dtype: str) -> Shape:

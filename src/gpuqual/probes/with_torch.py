@@ -78,8 +78,6 @@ def among_ranks(
         context.runner.together()
         if context.rank == 0:
             yield stalled(str(lost))
-        context.runner.together()
-        raise
 
 
 def nccl_log(context: Context, probe: str) -> Path:

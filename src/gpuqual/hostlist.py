@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from gpuqual.errors import UsageError
 
@@ -52,12 +53,17 @@ def _most_names(text: str) -> int:
 
 def fold(hosts: Iterable[str]) -> str:
     """The shortest list that `expand`, scontrol and clush read back. Two names are clearer side by side."""
-    names = in_order(hosts)
-    if len(names) <= 2 or not all(map(is_name, names)):
-        return ",".join(names)
+    names = frozenset(hosts)
+    return ",".join(in_order(names)) if len(names) <= 2 else _folded(names)
+
+
+@lru_cache(maxsize=1024)  # the same leaves come up in every round, and ClusterShell takes 0.1 ms a name
+def _folded(names: frozenset[str]) -> str:
+    if not all(map(is_name, names)):
+        return ",".join(in_order(names))
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
     # Older versions of Slurm read one range in a name, so only the last number is folded.
     folded = NodeSet(resolver=RESOLVER_NOGROUP, fold_axis=[-1])
-    folded.updaten(names)
+    folded.updaten(in_order(names))
     return str(folded)

@@ -1,6 +1,7 @@
 """gpuqual cluster"""
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +15,17 @@ from gpuqual.cli import options
 from gpuqual.cli.common import finish, show, watched, write
 from gpuqual.cluster import inputs, request
 from gpuqual.cluster.outline import outline
-from gpuqual.cluster.site import Site
+from gpuqual.cluster.retest import plan_retest
+from gpuqual.cluster.site import FIRST_PORT, Site
 from gpuqual.errors import UsageError
-from gpuqual.evidence import Plan
+from gpuqual.evidence import Plan, store
 from gpuqual.formats.fabric_map import Attachment
 from gpuqual.reports import text
 from gpuqual.reports.document import Table, printable
-from gpuqual.reports.multinode import host_lists
 from gpuqual.runner.levels import LEVEL_AREAS, level_named
 from gpuqual.runner.request import plan_run
-
-_FREE_ON_RESUME = ("resume", "json", "policy", "expect")
+from gpuqual.runner.stored import judge_stored
+from gpuqual.signoff.retest import open_areas
 
 
 def command(
@@ -45,10 +46,11 @@ def command(
     host_root: options.HostRoot = Path("/"),
     deadline: options.Deadline = None,
     resume: options.Resume = None,
+    retest: options.Retest = None,
     dry_run: options.DryRun = False,
     remote_command: own.RemoteCommand = "",
     launcher_arg: own.LauncherArguments = None,
-    port: own.Port = Site(launcher="").port,
+    port: own.Port = FIRST_PORT,
     engine: own.Engine = "torch",
     nccl_tests: own.NcclTests = "",
     collectives: own.Ops = None,
@@ -65,10 +67,16 @@ def command(
     host_network: own.HostNetwork = False,
 ) -> None:
     """Qualify many nodes and the fabric between them, and find the host, NIC or uplink at fault."""
-    rules = options.policy_of(policy, expect, run=resume)
+    rules = options.policy_of(policy, expect, run=resume or retest)
     if resume:
-        _refuse_changes(context)
+        _refuse_all_but(context, "--resume goes on as the run was planned", "resume")
         report, folder = watched(lambda progress: request.resume(resume, rules, progress, _warn))
+        finish(report, json=json, folder=folder)
+    leaves: list[Attachment] | None
+    if retest:
+        _refuse_all_but(context, "--retest takes its plan from the earlier run", "retest", "output", "dry_run")
+        earlier = judge_stored(store.load(retest), rules)
+        plan, leaves = plan_retest(earlier, open_areas) or finish(earlier, json=json)
     else:
         launcher = launcher or ("slurm" if "SLURM_JOB_ID" in os.environ or partition or account or nodes else "ssh")
         to_slurm = [f"--{name}={value}" for name, value in (("partition", partition), ("account", account)) if value]
@@ -108,30 +116,28 @@ def command(
         )
         plan = request.with_site(plan, site, inputs.read_hosts(hosts or ()))
         leaves = inputs.read_topology(topology) if topology else None
-        if dry_run:
-            return _show_plan(plan, site, leaves, json=json)
-        report, folder = watched(
-            lambda progress: request.execute(plan, rules, topology=leaves, output=output, progress=progress, warn=_warn)
-        )
-    try:
-        finish(report, json=json, folder=folder)
-    finally:
-        if not json:
-            write("".join(f"{printable(line)}\n" for line in host_lists(report)))  # unwrapped, to be pasted
+    if dry_run:
+        _show_plan(plan, leaves, json=json)
+        return
+    report, folder = watched(
+        lambda progress: request.execute(plan, rules, topology=leaves, output=output, progress=progress, warn=_warn)
+    )
+    joined = f"One verdict over both: {shlex.join(['gpuqual', 'report', str(retest), str(folder)])}" if retest else ""
+    finish(report, json=json, folder=folder, hint=joined)
 
 
 def _warn(message: str) -> None:
-    print(printable(f"gpuqual: {message} No repair can meet it; the run goes on."), file=sys.stderr, flush=True)
+    print(printable(f"gpuqual: {message}"), file=sys.stderr, flush=True)
 
 
-def _refuse_changes(context: typer.Context) -> None:
-    for name in context.params.keys() - _FREE_ON_RESUME:
+def _refuse_all_but(context: typer.Context, why: str, *allowed: str) -> None:
+    for name in sorted(context.params.keys() - {"json", "policy", "expect", *allowed}):
         if (source := context.get_parameter_source(name)) is not None and source.name != "DEFAULT":
-            raise UsageError(f"--resume goes on as the run was planned: leave out --{name.replace('_', '-')}")
+            raise UsageError(f"{why}: leave out --{name.replace('_', '-')}")
 
 
-def _show_plan(plan: Plan, site: Site, topology: Sequence[Attachment] | None, *, json: bool) -> None:
-    launcher = request.launcher_of(site)
+def _show_plan(plan: Plan, topology: Sequence[Attachment] | None, *, json: bool) -> None:
+    launcher = request.launcher_of(site := request.site_of(plan))
     plan.hosts = plan.hosts or launcher.default_hosts()
     leaves = request.leaves_for(launcher, plan.hosts, topology)
     steps = outline(plan, site, leaves)

@@ -13,7 +13,6 @@ from gpuqual.judge.node import Node
 from gpuqual.version import VERSION
 
 _SECONDS = 300
-_CPU_RANKS = 2  # as the runner seats a CPU
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _member(head: Head, host: str, by_ssh: str, inventory: list[Measurement]) ->
     usable = [gpu for gpu in node.gpus if gpu.text("gpu.handle")]
     return Member(
         by_ssh,
-        _CPU_RANKS if node.is_cpu else len(usable),
+        len(usable),
         node.is_cpu,
         min((size for gpu in usable if (size := gpu.number("gpu.memory_bytes"))), default=0),
         rails_of(node, head.policy.expect.nics),

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from gpuqual.cluster.wire import Work
 from gpuqual.devices.sampler import Sampler
-from gpuqual.devices.torch_errors import PeerLost, first_line
+from gpuqual.devices.torch_errors import PeerLost, gist
 from gpuqual.errors import HardwareError, SetupError
 from gpuqual.evidence import Measurement, measured
 from gpuqual.formats import read
@@ -74,7 +74,7 @@ def _store(address: str, port: int, seconds: float, *, serve: bool) -> "dist.Sto
         place = "localhost" if serve else address
         return dist.TCPStore(place, port, is_master=serve, timeout=timedelta(seconds=seconds), wait_for_workers=False)
     except RuntimeError as error:
-        raise (SetupError if serve else PeerLost)(f"no rendezvous on port {port}: {first_line(error)}") from None
+        raise (SetupError if serve else PeerLost)(f"no rendezvous on port {port}: {gist(error)}") from None
 
 
 class _Gate:
@@ -157,7 +157,7 @@ def probe(seat: Seat) -> Probe:
     return Probe(
         PROBE,
         "multinode",
-        Where.RANKS,
+        Where.RANKS if seat.work.ranks_per_host > 1 else Where.ALL_GPUS,  # among RANKS a CPU would stand twice
         partial(measure, seat),
         seconds=lambda *_: 30,
         deadline_seconds=2 * _PATIENCE_SECONDS,

@@ -61,7 +61,7 @@ def execute(
     progress: Progress | None = None,
     warn: Warn = lambda _: None,
 ) -> Report:
-    """`plan` comes from `with_site`. With no hosts it takes the launcher's. `warn` hears of unreachable limits early."""
+    """`plan` comes from `with_site`. With no hosts it takes the launcher's. `warn` hears of unreachable limits."""
     launcher = launcher_of(site_of(plan))
     launcher.check()
     hosts = plan.hosts or inputs.checked(launcher.default_hosts())

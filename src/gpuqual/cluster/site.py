@@ -8,6 +8,7 @@ DEFAULT_OPS = ("all_reduce", "alltoall")
 OPS = (*DEFAULT_OPS, "all_gather", "reduce_scatter", "broadcast", "sendrecv")
 ENGINES = ("torch", "nccl-tests")
 ALGOS = ("ring", "auto")
+FIRST_PORT = 29640  # of those that a step listens on
 LARGEST_BYTES = 16 << 30
 
 
@@ -15,7 +16,7 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True):
     launcher: str
     launcher_arguments: tuple[str, ...] = ()
     remote_command: tuple[str, ...] = ()
-    port: int = 29640  # the first of those that a step listens on
+    port: int = FIRST_PORT
 
     engine: str = "torch"
     ops: tuple[str, ...] = DEFAULT_OPS

@@ -1,4 +1,4 @@
-"""Which leaf each host hangs from: Slurm's topology.conf, `scontrol show topology`, and ibnetdiscover with or without -p."""
+"""Which leaf each host hangs from: topology.conf, `scontrol show topology`, and ibnetdiscover with or without -p."""
 
 import re
 from collections.abc import Iterator

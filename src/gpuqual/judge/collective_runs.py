@@ -40,11 +40,11 @@ class Run:
     def nodes(self) -> int:
         return whole(self.labels.get("nodes")) or 1
 
-    @property
+    @cached_property
     def wrong(self) -> float:
         return sum(check.number for check in self.checks)
 
-    @property
+    @cached_property
     def stopped(self) -> bool:
         return not all(end.value for end in self.ends)
 
@@ -53,6 +53,11 @@ class Run:
         """The best reading at the largest size. One wrong value voids them all."""
         valid = [] if self.wrong else [rate for rate in self.rates if rate.valid and size_of(rate)]
         return max(valid, key=lambda rate: (size_of(rate), rate.number), default=None)
+
+    @cached_property
+    def rate(self) -> float:
+        """Its bus bandwidth; nothing if it broke down."""
+        return self.top.number if self.top and not self.stopped else 0.0
 
     def is_large(self, on_cpu: bool) -> bool:
         # Sizes are rounded down to a multiple of the ranks.

@@ -11,17 +11,6 @@ from gpuqual.reports.document import Table, figure
 
 _MOST_ROWS = 64  # of one table; the slowest are kept
 _STEPS = {"pairs": "pair", "across": "cross-leaf pair", "leaf": "leaf", "all": "all hosts"}
-_LISTS = {"PASS": "Good hosts", "FAIL": "Bad hosts", "INCOMPLETE": "Hosts not fully tested"}
-
-
-def host_lists(report: Report) -> list[str]:
-    """Ranges for scontrol, clush or `nodeset -e`."""
-    hosts = {verdict: [each.host for each in report.hosts if each.verdict == verdict] for verdict in _LISTS}
-    return [
-        f"{title} ({len(hosts[verdict]):,}): {hostlist.fold(hosts[verdict]) or 'none'}"
-        for verdict, title in _LISTS.items()
-        if hosts[verdict] or verdict != "INCOMPLETE"
-    ]
 
 
 def tables(report: Report) -> Iterator[Table]:
@@ -68,7 +57,7 @@ def _cluster(report: Report, between: Readings) -> Table:
         if hosts:
             rows.append((title, "; ".join(f"{value} on {hostlist.fold(own)}" for value, own in hosts.items())))
     rows += [(f"Leaf {leaf}", hostlist.fold(own)) for leaf, own in list(leaves.items())[:_MOST_ROWS]]
-    return Table("Cluster and preflight", ("What", "Found"), rows, host_lists(report))
+    return Table("Cluster and preflight", ("What", "Found"), rows)
 
 
 def _status(run: Run, findings: Sequence[Finding]) -> str:

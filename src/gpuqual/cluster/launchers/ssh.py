@@ -20,7 +20,6 @@ class Ssh(Launcher):
 
     def launch(self, hosts: Sequence[str], agent: list[str], seconds: float, listener: Listener) -> None:
         from ClusterShell.Event import EventHandler
-        from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
         from ClusterShell.Task import task_self, task_terminate
 
         class Handler(EventHandler):  # type: ignore[misc]
@@ -41,10 +40,9 @@ class Ssh(Launcher):
             task.set_info("fanout", len(hosts))  # a job's hosts wait for each other
             task.set_info("connect_timeout", _CONNECT_SECONDS)
             task.set_info("ssh_options", shlex.join(self.site.launcher_arguments))
-            # ssh hands the host's shell one string. ClusterShell puts the name, which has been checked, for %h.
-            command = f"{shlex.join([*self.site.gpuqual, *agent]).replace('%', '%%')} --host '%h'"
-            nodes = NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP)
-            task.shell(command, nodes=nodes, handler=Handler(), stdin=False, tree=False)
+            for host in hosts:
+                command = shlex.join([*self.site.gpuqual, *agent, "--host", host])  # ssh takes one string
+                task.shell(command, nodes=host, handler=Handler(), stdin=False, tree=False)
             task.timer(TICK_SECONDS, Handler(), interval=TICK_SECONDS, autoclose=True)
             task.resume()
         finally:

@@ -52,7 +52,7 @@ PATH_SLOW = Check(
     "hardware",
     "two hosts that are slow together, and fast with others",
     _BANDS,
-    "The hosts are cleared. Trace the route between them; look for flows that share a link, and enable adaptive routing.",
+    "The hosts are cleared. Trace their route, look for flows that share a link, and enable adaptive routing.",
 )
 INTERMITTENT = Check(
     "fabric.intermittent",
@@ -89,7 +89,8 @@ def _symptom(trials: Sequence[Trial]) -> str:
         return f"broke down ({broken.cites[0].note or 'it stalled'})"
     rate = statistics.fmean(reading.number for reading in cited)
     what = cited[0].labels.get("op", "a collective") if cited[0].unit == "GB/s" else "RDMA writes"
-    return f"reached {rate:,.4g} {cited[0].unit} in {what}, {_share(trials):.0%} of the {rate / _share(trials):,.4g} expected"
+    share = _share(trials)
+    return f"reached {rate:,.4g} {cited[0].unit} in {what}, {share:.0%} of the {rate / share:,.4g} expected"
 
 
 def _convicted(check: Check, blame: Blame, party: str, subject: str, labels: dict[str, str]) -> Iterator[Finding]:
@@ -175,8 +176,8 @@ def leaves_at_fault(survey: Survey) -> Iterator[Finding]:
     if suspects := _unaccounted(blame):
         trials = _distinct(list(suspects.values()))
         message = (
-            f"Pairs across leaves {_symptom(trials)}, though the same hosts are fast within a leaf. The evidence cannot "
-            f"tell whose uplinks are at fault; the candidates are {', '.join(in_order(suspects))} and the spine."
+            f"Pairs across leaves {_symptom(trials)}, though the same hosts are fast within a leaf. The evidence "
+            f"cannot tell whose uplinks are at fault; the candidates are {', '.join(in_order(suspects))} and the spine."
         )
         observed = statistics.fmean(reading.number for reading in _cites(trials))
         yield CROSS_LEAF_SLOW.finding(severity_of(trials), {}, message, observed=observed, cites=_cites(trials))

@@ -64,6 +64,7 @@ class Fabric:
         self.plan, self.expect, self.failed = fleet.plan, fleet.expect, fleet.failed
         self.readings = Readings(each for each in fleet.between if area_of(each) == "multinode")
         self.nodes = {node.host: node for node in fleet.nodes}
+        self.ports = {node.host: found for node in fleet.nodes if (found := fabric_ports(node, fleet.expect.nics))}
         self.on_cpu = any(node.is_cpu for node in fleet.nodes)
         self._networks: dict[str | None, Network] = {}
 
@@ -101,7 +102,7 @@ class Fabric:
 
     def _describe(self, nodes: list[Node], hosts: str | None) -> Network:
         expect = self.expect
-        ports = [found for node in nodes if (found := fabric_ports(node, expect.nics))]
+        ports = [self.ports[node.host] for node in nodes if node.host in self.ports]
         used = self.nics_used(hosts).values()
         used_names = {reading.labels["nic"] for readings in used for reading in readings}
         rates = [port.usable_rate for found in ports for port in found if port.usable_rate] or [

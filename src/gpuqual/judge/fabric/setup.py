@@ -7,7 +7,6 @@ from gpuqual.evidence import Labels, Measurement, Readings
 from gpuqual.hostlist import fold
 from gpuqual.judge.collective_runs import whole
 from gpuqual.judge.fabric.network import Fabric
-from gpuqual.judge.ports import fabric_ports
 from gpuqual.judge.results import Finding, Severity
 from gpuqual.judge.rule import Check
 
@@ -139,7 +138,7 @@ def _is_sockets(reading: Measurement) -> bool:
 
 def transport(fabric: Fabric) -> Iterator[Finding]:
     expect = fabric.expect
-    has_rdma = bool(expect.nics or expect.nic_rate) or any(map(fabric_ports, fabric.nodes.values()))
+    has_rdma = bool(expect.nics or expect.nic_rate or fabric.ports)
     sockets = list(filter(_is_sockets, fabric.readings.find("collective.transport")))
     for blamed, where, group in _by_place(fabric, sockets):
         message = f"NCCL sent between hosts over TCP sockets{where}"
@@ -193,9 +192,9 @@ def unlike_hosts(fabric: Fabric) -> Iterator[Finding]:
     plugins = {host: reading for host, node in fabric.nodes.items() if (reading := node.last("nccl.plugin"))}
     yield from _unlike(PLUGINS, "NCCL's plug-in", {host: str(each.value) for host, each in plugins.items()}, plugins)
     by_layer: dict[str | None, dict[str, Measurement]] = defaultdict(dict)
-    for host, node in fabric.nodes.items():
-        for port in sorted(fabric_ports(node), key=lambda port: -(port.mtu or 0)):
-            if reading := node.last("nic.mtu", nic=port.nic):
+    for host, ports in fabric.ports.items():
+        for port in sorted(ports, key=lambda port: -(port.mtu or 0)):
+            if reading := fabric.nodes[host].last("nic.mtu", nic=port.nic):
                 by_layer[port.link_layer][host] = reading  # the last is its smallest
     for mtus in by_layer.values():
         yield from _unlike(MTUS, "MTU", {host: f"{each.number:g}" for host, each in mtus.items()}, mtus)

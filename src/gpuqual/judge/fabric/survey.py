@@ -139,14 +139,14 @@ class Survey:
         for (round_, pair), runs in meetings.items():
             one, other = sorted(map(self.leaf_of, pair))
             # A pair that broke down has a finding of its own, and took nothing from the uplinks.
-            if one != other and all(_rate(run) and not _missed_the_others(run) for run in runs):
+            if one != other and all(run.rate and not _missed_the_others(run) for run in runs):
                 crossings[round_, (one, other)].append(runs)
         trials = []
         for (_, leaves), pairs in crossings.items():
             alike = defaultdict(list)
             for run in (run for runs in pairs for run in runs if kind_of(run) in gauges):
                 alike[kind_of(run)].append(run)
-            totals = {kind: sum(gauges[kind].share(_rate(run)) for run in runs) for kind, runs in alike.items()}
+            totals = {kind: sum(gauges[kind].share(run.rate) for run in runs) for kind, runs in alike.items()}
             if totals:
                 worst = min(totals, key=totals.__getitem__)
                 cites = [run.top for run in alike[worst] if run.top]
@@ -184,22 +184,18 @@ def _missed_the_others(run: Run) -> bool:
     return run.top is not None and run.top.labels.get("concurrency") == "alone"
 
 
-def _rate(run: Run) -> float:
-    return run.top.number if run.top and not run.stopped else 0.0
-
-
 def _gauges(meetings: Mapping[tuple[str, Pair], Sequence[Run]]) -> dict[Kind, Gauge]:
     rates = defaultdict(list)
     for (_, pair), runs in meetings.items():
         for run in runs:
-            rates[kind_of(run)].append((pair, _rate(run)))
+            rates[kind_of(run)].append((pair, run.rate))
     return {kind: Gauge(found) for kind, found in rates.items()}
 
 
 def _worst(runs: Sequence[Run], gauges: Mapping[Kind, Gauge]) -> tuple[float, Measurement]:
     """The share of a healthy pair's rate in the collective that went worst, and the reading that shows it."""
-    run = min(runs, key=lambda run: gauges[kind_of(run)].share(_rate(run)))
+    run = min(runs, key=lambda run: gauges[kind_of(run)].share(run.rate))
     faults = [check for check in run.checks if check.value] + [end for end in run.ends if not end.value]
-    return gauges[kind_of(run)].share(_rate(run)), next(
+    return gauges[kind_of(run)].share(run.rate), next(
         filter(None, [*faults, run.top, *run.rates, *run.ends, *run.checks])
     )

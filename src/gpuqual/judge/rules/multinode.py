@@ -11,7 +11,6 @@ from gpuqual.judge.fabric.network import Fabric
 from gpuqual.judge.fabric.survey import ALL, PAIRS
 from gpuqual.judge.fabric.training import training_between_hosts
 from gpuqual.judge.node import Fleet
-from gpuqual.judge.ports import fabric_ports
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note, Proven, Rules
 
@@ -85,7 +84,7 @@ def _notes(fabric: Fabric) -> Iterator[Note]:
     yield from speed.groups_against_pairs(fabric, crossings_are_slow=any(each.severity == "fail" for each in crossings))
     if live and survey.runs:
         yield from culprits.untested_uplinks(survey)
-        if not survey.rail_readings and any(map(fabric_ports, fabric.nodes.values())):
+        if not survey.rail_readings and fabric.ports:
             yield NO_RAILS.warn({}, "perftest did not run between hosts, so a slow NIC cannot be told from its host.")
 
 

@@ -1,0 +1,64 @@
+"""Planning a cluster run of only the hosts and areas that failed or were missing."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gpuqual import hostlist
+from gpuqual.cluster.request import site_of, with_site
+from gpuqual.errors import UsageError
+from gpuqual.evidence import AREAS, Plan, Readings
+from gpuqual.evidence.record import now
+from gpuqual.evidence.scope import narrowed
+from gpuqual.formats.fabric_map import Attachment
+from gpuqual.judge.fabric.survey import leaves_of
+from gpuqual.judge.results import Report
+from gpuqual.version import VERSION
+
+_PARTNERS = 3  # one to run with, and a pair to set the standard
+
+
+def plan_retest(
+    report: Report, open_areas: Callable[[Report, str], list[str]]
+) -> tuple[Plan, list[Attachment] | None] | None:
+    """The plan and its leaves; None if nothing is open."""
+    earlier = report.plan
+    if earlier.command != "cluster":
+        raise UsageError(f"--retest: that run was made by `gpuqual {earlier.command}`, not by `gpuqual cluster`")
+    areas = {each.host: set(open_areas(report, each.host)) for each in report.hosts if each.verdict != "PASS"}
+    for host in (
+        each.labels["host"] for each in report.findings if each.code.startswith("host.") and each.severity == "fail"
+    ):
+        areas[host] |= set(earlier.required)
+    readings = Readings(report.measurements)
+    hosts = set(areas)
+    if any(
+        each.severity == "fail" and each.area == "multinode" and "host" not in each.labels for each in report.findings
+    ):
+        # Uplinks show their capacity only to all their hosts at once.
+        hosts, areas[""] = set(earlier.hosts), {"multinode"}
+    elif any("multinode" in own for own in areas.values()):
+        hosts |= _partners(hosts, earlier.hosts, leaves_of(readings))
+    if not (only := [area for area in AREAS if any(area in own for own in areas.values())]):
+        return None
+    plan = replace(narrowed(earlier, only), started=now(), gpuqual=VERSION, arguments=sys.argv[1:])
+    leaves = [
+        Attachment(str(each.value), each.labels["host"], each.labels.get("nic"))
+        for each in readings.find("fabric.leaf")
+        if each.labels.get("host") in hosts
+    ]
+    return with_site(plan, site_of(earlier), hostlist.in_order(hosts)), leaves or None
+
+
+def _partners(suspects: set[str], hosts: list[str], leaf: dict[str, str]) -> set[str]:
+    """Good hosts of the suspects' own leaves, and of others where those are too few."""
+    good = [host for host in hosts if host not in suspects]
+    by_leaf = defaultdict(list)
+    for host in good:
+        by_leaf[leaf.get(host)].append(host)
+    chosen: set[str] = set()
+    for name, count in Counter(leaf.get(host) for host in suspects).items():
+        chosen.update(by_leaf[name][: count + _PARTNERS - 1])
+    return chosen | set([host for host in good if host not in chosen][: max(_PARTNERS - len(chosen), 0)])

@@ -181,3 +181,16 @@ def test_a_limit_above_the_ceiling_is_the_policys_fault(limit, ceiling):
 def test_a_cpu_is_never_slow():
     cpu = [measured("gpu.vendor", "cpu", gpu=0), *memory(1, triad=2, link=1), flops(0, 0.01)]
     assert (judged(cpu, "memory compute").verdict, blamed(judged(cpu, "memory compute"))) == ("PASS", [])
+
+
+def test_a_speed_with_nothing_to_compare_says_so():
+    unknown = [measured("gpu.name", "Intel Arc B580", gpu=0), measured("gpu.vendor", "intel", gpu=0)]
+    report = judged([*unknown, *memory(1, triad=400, link=13)], "memory")
+    assert (report.verdict, blamed(report)) == ("PASS", [("speed.uncompared", "0")])
+
+
+def test_a_log_of_properties_alone_gives_the_ceiling():
+    report = judged(inventory("NVIDIA A100-SXM4-80GB"), "memory", command="import")
+    assert [(each.code, each.severity, round(each.ceiling)) for each in report.findings] == [
+        ("memory.ceiling", "info", 2039)
+    ]

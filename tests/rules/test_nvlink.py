@@ -148,3 +148,7 @@ def test_evidence(parts, expected):
 def test_a_list_of_links_that_was_cut_short_accuses_no_one():
     report = nvlink(inventory(), links()[:-10], copies(), command="import")
     assert (status(report, "nvlink"), blamed(report)) == ("missing", [])
+
+
+def test_a_log_of_one_gpu_of_a_board_is_no_pass():
+    assert status(nvlink(inventory(gpus=1)[1:], links(1), command="import"), "nvlink") == "missing"

@@ -71,6 +71,7 @@ def test_retakes():
     assert said([50]) == [Retake, Gap]
     assert said([50, 50]) == FAILS
     assert said([50, 100]) == [("speed.intermittent", "warn")]
+    assert said([100, 50]) == [("speed.intermittent", "warn")]
     assert said([50], retaken=False) == FAILS
     assert said([50], command="import") == FAILS
 

@@ -16,7 +16,9 @@ PCI_VENDORS = {"nvidia": "10de", "amd": "1002"}
 # Drivers and tools add or drop these words, and none tells two parts apart.
 _BRAND_WORDS = frozenset({"nvidia", "tesla", "geforce", "amd", "radeon", "instinct", "oam"})
 _MIG_SUFFIX = re.compile(r"\s+MIG\s+(\d+c\.)?\d+g\..*", re.IGNORECASE)
-_NOT_DATA_CENTRE = re.compile(r"\b(GeForce|TITAN|Tegra|Orin|AMD|Radeon|Intel)\b", re.IGNORECASE)
+_NOT_DATA_CENTRE = re.compile(
+    r"\b(GeForce|TITAN|Quadro|RTX A\d+|Ada Generation|Workstation|Laptop|Tegra|Orin|AMD|Radeon|Intel)\b", re.IGNORECASE
+)
 
 
 class Figure(Struct, frozen=True, array_like=True):

@@ -15,7 +15,7 @@ _MOST_QUOTED = 2
 _GONE = "gpu.lost gpu.no_driver gpu.unresponsive"
 _STOPPED = "probe.crashed probe.hung probe.error probe.blocked probe.cut_short"
 _JOB_STOPPED = f"nccl.incomplete stress.no_work training.stalled {_STOPPED}"
-_SLOW_GPU = "compute.slow memory.slow stress.slow stress.decay training.straggler apps.slow speed.intermittent"
+_SLOW_WORK = "stress.slow training.straggler apps.slow apps.below_baseline"
 _WRONG = (
     "memory.wrong_data compute.wrong_results peer.wrong_data stress.wrong_results stress.results_disagree "
     "nccl.wrong_values training.not_finite training.ranks_disagree apps.wrong_results"
@@ -121,7 +121,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("nvlink.down", _JOB_STOPPED, _collective),
     (_PCIE, "transfer.slow", _overlap),
     (_PCIE, "dcgm.failed", _dcgm_test("pcie")),
-    (_THROTTLED, f"{_SLOW_GPU} peer.slow", _overlap),
+    (_THROTTLED, f"compute.slow memory.slow stress.decay peer.slow speed.intermittent {_SLOW_WORK}", _overlap),
     ("clock.power_brake clock.thermal", "clock.hw_slowdown gpu.too_hot", _same_gpu),
     (_THROTTLED, "dcgm.failed", _dcgm_test("thermal", "clock", "throttl", "targeted_", "sm_stress")),
     ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
@@ -134,7 +134,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("kernel.xid", _STOPPED, _grave),
     ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
     ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),
-    ("compute.slow memory.slow", "stress.slow training.straggler apps.slow", _same_gpu),
+    ("compute.slow memory.slow", _SLOW_WORK, _same_gpu),
     ("peer.slow", "nccl.slow", _overlap),
 )
 

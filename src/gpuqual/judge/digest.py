@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpuqual.evidence import Measurement, Readings
+from gpuqual.evidence import Measurement
 from gpuqual.hardware.catalogue import is_slice
 from gpuqual.judge.node import Gpu, Node
-from gpuqual.judge.speed import is_large, settled
+from gpuqual.judge.series import grouped, is_large
+from gpuqual.judge.speed import settled
 
 _OF_HOST = (
     *("host.cpu", "host.kernel", "host.memory_bytes", "host.memlock_bytes", "host.shm_bytes", "gpu.count", "nic.count"),
@@ -43,7 +44,9 @@ def digest(node: Node) -> list[Measurement]:
         kept += _gpu_speeds(gpu)
     for metric in _OF_PORT:
         kept += {(each.labels.get("nic"), each.labels.get("port")): each for each in node.find(metric)}.values()
-    kept += _largest_collectives(node)
+    kept += _one_for_each("op", node.find("collective.busbw"))
+    for metric in ("apps.score", "apps.ratio"):  # the test sizes time the host, and imported results name no size
+        kept += _one_for_each("workload", node.find(metric, tune="base", size="full"))
     kept.append(node.last("training.throughput"))
     return [measurement for measurement in kept if measurement is not None]
 
@@ -66,11 +69,8 @@ def _is_plain(reading: Measurement) -> bool:
     return not (unusual and reading.metric == "transfer.bandwidth") and is_large(reading)
 
 
-def _largest_collectives(node: Readings) -> Iterator[Measurement]:
-    by_op: dict[str | None, list[Measurement]] = {}
-    for reading in node.find("collective.busbw"):
-        by_op.setdefault(reading.labels.get("op"), []).append(reading)
-    return map(_at_largest_size, by_op.values())
+def _one_for_each(label: str, readings: list[Measurement]) -> Iterator[Measurement]:
+    return map(_at_largest_size, grouped(readings, label).values())
 
 
 def _at_largest_size(readings: list[Measurement]) -> Measurement:

@@ -15,14 +15,12 @@ INTERMITTENT = Check(
     "speed.intermittent",
     "compute",
     "hardware",
-    "a reading that was slow enough to fail, and was not when it was taken again",
-    "the limits of the check that asked for the retake",
+    "A reading was slow enough to fail, and another of the same work was not",
+    "The limits of the check that asked for the retake",
     "Run again. If it comes back on the same part, treat that part as faulty.",
 )
 
 REFERENCE = Band(0.15, 0.35)
-LARGE_BYTES = 16_000_000  # a smaller copy measures its own start, as well as the link
-_LARGE_BATCHED_BYTES = 4_000_000  # gpuqual's own copies are queued back to back, and shrink to fit free memory
 
 
 @dataclass(frozen=True)
@@ -87,17 +85,6 @@ def span(values: Iterable[float]) -> str:
     return " to ".join(dict.fromkeys(amount(value) for value in (ordered[0], ordered[-1])))
 
 
-def size_of(reading: Measurement) -> int | None:
-    size = reading.labels.get("bytes", "")
-    return int(size) if size.isdecimal() and len(size) < 20 else None
-
-
-def is_large(reading: Measurement) -> bool:
-    """Tools that print no size copy 160 MB or more."""
-    size = size_of(reading)
-    return size is None or size >= (_LARGE_BATCHED_BYTES if "concurrency" in reading.labels else LARGE_BYTES)
-
-
 def settled(readings: Sequence[Measurement], *, lower_is_better: bool = False) -> Measurement:
     """The reading that counts: the middle one of the last attempt."""
     if len(readings) == 1:
@@ -120,25 +107,36 @@ def judge_speeds(node: Node, check: Check, speeds: Iterable[Speed]) -> Iterator[
             groups.setdefault(key, []).append((speed, reading.number))
     standards = {key: _standard(group) for key, group in groups.items()}
 
-    slow: dict[str, list[_Shortfall]] = {}
-    recovered: dict[str, list[_Shortfall]] = {}
+    now: dict[str, list[_Shortfall]] = {}
+    once: dict[str, list[_Shortfall]] = {}  # failing readings that another has replaced
     for key, (speed, reading) in zip(keys, taken, strict=True):
         trait = traits[id(speed.part)]
         peers = None if trait.cpu else standards.get(key)
         bars = _bars(speed, peers, trait.whole)
         yield _comparison(check, speed, reading, peers, bars, trait.whole)
         if shortfall := _shortfall(speed, reading, bars):
-            slow.setdefault(str(speed.part), []).append(shortfall)
-        if len(speed.readings) > 1 and not trait.busy and not (shortfall and shortfall.fails):
-            worst = (max if speed.lower_is_better else min)(speed.readings, key=lambda each: each.number)
-            if (earlier := _shortfall(speed, worst, bars)) and earlier.fails:
-                recovered.setdefault(str(speed.part), []).append(earlier)
+            now.setdefault(str(speed.part), []).append(shortfall)
+        for other in speed.readings:
+            if (
+                other is not reading
+                and not trait.busy
+                and (earlier := _shortfall(speed, other, bars))
+                and earlier.fails
+            ):
+                once.setdefault(str(speed.part), []).append(earlier)
 
-    for shortfalls in slow.values():
+    for name, shortfalls in now.items():
         # Of those that are about as bad, the one that the caller listed first speaks for all.
         shortfalls.sort(key=lambda each: (each.fails, round(each.deficit, 1)), reverse=True)
-        yield from _judge_part(node, check, shortfalls)
-    yield from (_intermittent(check, shortfalls[0]) for name, shortfalls in recovered.items() if name not in slow)
+        failing = [each for each in shortfalls if each.fails]
+        # A retake that another part asked for is no second failure of this one.
+        retaken = failing and all(_is_retake(each.reading) and each.speed.readings[1:] for each in failing)
+        if retaken and name not in once and not traits[id(failing[0].speed.part)].busy:
+            once[name] = failing
+        else:
+            once.pop(name, None)
+            yield from _judge_part(node, check, shortfalls)
+    yield from (_intermittent(check, shortfalls[0]) for shortfalls in once.values())
 
 
 class _Traits(NamedTuple):
@@ -257,11 +255,11 @@ def _finding(check: Check, worst: _Shortfall, shortfalls: list[_Shortfall]) -> F
 
 def _intermittent(check: Check, earlier: _Shortfall) -> Finding:
     speed = earlier.speed
-    later = settled(speed.readings, lower_is_better=speed.lower_is_better)
+    best = (min if speed.lower_is_better else max)(speed.readings, key=lambda each: each.number)
     return INTERMITTENT.warn(
         speed.part.labels,
-        f"{speed.part}: an intermittent slowdown. In one reading {earlier}; in another it is {amount(later.number)}.",
+        f"{speed.part}: an intermittent slowdown. In one reading {earlier}; in another it is {amount(best.number)}.",
         area=check.area,
         observed=earlier.reading.value,
-        cites=[earlier.reading, later],
+        cites=[earlier.reading, best],
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuqual.evidence import Labels, Measurement
 from gpuqual.hardware.catalogue import Figure
 from gpuqual.judge.bounds import ceilings_of, highest
-from gpuqual.judge.lacking import lacking
+from gpuqual.judge.lacking import lacking, uncompared
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.peers import COMPUTE, Band
 from gpuqual.judge.rule import Check, Implausible, Note, Proven, Rules
@@ -66,7 +66,8 @@ def speeds(node: Node) -> Iterator[Note]:
         for reading in gpu.find("compute.throughput"):
             by_work.setdefault(_work(reading), []).append(reading)
         found += [_speed(gpu, dtype, kernel, readings) for (dtype, kernel), readings in by_work.items()]
-    yield from judge_speeds(node, SLOW, found)
+    notes = list(judge_speeds(node, SLOW, found))
+    yield from (*notes, *uncompared(node, AREA, notes))
     names = {speed.what for speed in found}
     shown: list[str] = [name for name in ("bf16 GEMM", "fp16 GEMM", "fp32 GEMM") if name in names][:1]
     shown += [name for name in ("fp32 FMA",) if name in names]

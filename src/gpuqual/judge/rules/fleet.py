@@ -22,6 +22,7 @@ DIFFERS = Check(
     "A host's GPUs differ from the rest in model or memory",
     "The most common among the hosts",
     "Check it against the order; --expect gpu= and gpu_memory= make this a failure.",
+    always=True,
 )
 DRIFT = Check(
     "fleet.setup_differs",
@@ -30,6 +31,7 @@ DRIFT = Check(
     "A host differs from the rest in ECC mode, or in a version of software or firmware",
     _REST,
     "Bring it to the same image, firmware and settings as the rest.",
+    always=True,
 )
 FEWER = Check(
     "fleet.short",
@@ -38,6 +40,7 @@ FEWER = Check(
     "A host has fewer GPUs or fabric ports than the rest, or slower ports",
     f"{_REST}; it fails if they are three or more, and most agree",
     "Look for the part in lspci, reseat it, and check its cable. If the host was ordered so, judge it apart.",
+    always=True,
 )
 SLOW = Check(
     "fleet.slow",
@@ -55,6 +58,8 @@ _BANDS = {
     "compute.throughput": Band(0.12, 0.25),
     "stress.throughput": Band(0.12, 0.25),
     "training.throughput": Band(0.12, 0.25),
+    "apps.score": Band(0.08, 0.15),
+    "apps.ratio": Band(0.12, 0.25),
     "collective.busbw": Band(0.08, 0.20),
 }
 _NOT_OF_THE_WORK = ("host", "hosts", "gpu", "attempt", "placement", "round")
@@ -153,6 +158,8 @@ def _counts(fleet: Fleet, nodes: list[Node]) -> Iterator[Finding]:
         ("rdma", "active fabric ports", expect.nics, {node: len(found) for node, found in ports.items()}),
         ("rdma", "Gb/s a fabric port", expect.nic_rate, rates),
     ):
+        if area == "rdma" and area in fleet.plan.excluded and "multinode" not in fleet.plan.required:
+            continue
         usual, count = _usual(list(values.values()))
         known = sum(value is not None for value in values.values())
         severity: Severity = "fail" if known >= QUORUM and count > known / 2 else "warn"
@@ -195,7 +202,9 @@ def _is_comparable(reading: Measurement) -> bool:
 
 
 def _name(reading: Measurement) -> str:
-    words = [reading.labels[name] for name in ("dtype", "kernel", "direction", "op") if name in reading.labels]
+    words = [
+        reading.labels[name] for name in ("dtype", "kernel", "direction", "op", "workload") if name in reading.labels
+    ]
     return " ".join([*words, reading.metric.replace(".", " ")])
 
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 from gpuqual.evidence import Measurement
 from gpuqual.hardware.catalogue import Figure, is_slice
 from gpuqual.judge.bounds import ceilings_of
-from gpuqual.judge.lacking import lacking
+from gpuqual.judge.lacking import lacking, uncompared
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.pcie_path import PciePaths
 from gpuqual.judge.peers import DEVICE_MEMORY, HOST_TRANSFER, Band
 from gpuqual.judge.rule import Check, Note, Proven, Rules
 from gpuqual.judge.rules.memory_bounds import ceiling, impossible_rates
-from gpuqual.judge.speed import Speed, is_large, judge_speeds, settled, size_of, span
+from gpuqual.judge.series import grouped, is_large, size_of
+from gpuqual.judge.speed import Speed, judge_speeds, settled, span
 
 AREA = "memory"
 
@@ -41,6 +42,15 @@ SLOW_TRANSFER = Check(
     "Check the PCIe link under load and the host memory on its NUMA node. Reseat the GPU or its riser.",
 )
 
+CEILING = Check(
+    "memory.ceiling",
+    AREA,
+    "evidence",
+    "Gives the memory's ceiling where nothing measured its bandwidth",
+    "The memory's clock and the width of its bus",
+    "Measure it with `gpuqual run`.",
+)
+
 _DIRECTIONS = {"h2d": "host to device", "d2h": "device to host"}
 _OF_DRAM = Band(0.40, 0.60)  # healthy readings are 74% to 93% of the ceiling
 _OF_HEALTHY_DRAM = Band(0.12, 0.25)
@@ -64,7 +74,8 @@ def speeds(node: Node) -> Iterator[Note]:
     paths = PciePaths(node)
     on_device = [speed for gpu in node.gpus for speed in _device_speeds(gpu)]
     transfers = [speed for gpu in node.gpus for speed in _transfer_speeds(node, gpu, paths)]
-    yield from judge_speeds(node, SLOW_MEMORY, on_device)
+    notes = list(judge_speeds(node, SLOW_MEMORY, on_device))
+    yield from (*notes, *uncompared(node, AREA, notes))
     yield from judge_speeds(node, SLOW_TRANSFER, transfers)
 
     if node.plan.command == "bandwidth":
@@ -79,6 +90,18 @@ def speeds(node: Node) -> Iterator[Note]:
     yield from lacking(node, AREA, "valid device memory bandwidth", without, probe="stream", tool=tool)
     if on_device:
         yield Proven(AREA, _summary(on_device, transfers))
+    else:
+        yield from _unmeasured_ceilings(node)
+
+
+def _unmeasured_ceilings(node: Node) -> Iterator[Note]:
+    described = [gpu for gpu in node.gpus if gpu.find("gpu.memory_bus_bits") and not node.plan.live]
+    for name, dram in {gpu.name: ceilings_of(gpu).dram for gpu in described}.items():
+        if dram:
+            message = (
+                f"{name or 'The GPU'} has a memory ceiling of {dram.value:,.0f} GB/s; no log measures its bandwidth."
+            )
+            yield CEILING.info(node.labels, message, ceiling=dram.value)
 
 
 def _any_copy(node: Node) -> Iterator[Note]:
@@ -100,18 +123,11 @@ def _has_unverified_kernel(gpu: Gpu) -> bool:
     return any(each.labels.get("kernel") not in valid for each in readings)
 
 
-def _grouped(readings: list[Measurement], *names: str) -> dict[tuple[str | None, ...], list[Measurement]]:
-    groups: dict[tuple[str | None, ...], list[Measurement]] = {}
-    for reading in readings:
-        groups.setdefault(tuple(map(reading.labels.get, names)), []).append(reading)
-    return groups
-
-
 def _device_speeds(gpu: Gpu) -> Iterator[Speed]:
-    for (kernel,), readings in _grouped(gpu.find("memory.bandwidth"), "kernel").items():
+    for (kernel,), readings in grouped(gpu.find("memory.bandwidth"), "kernel").items():
         yield _device_speed(gpu, kernel or "copy", readings)
     copies = [each for each in gpu.find("transfer.bandwidth", direction="d2d") if is_large(each)]
-    for (test,), readings in _grouped(copies, "test").items():
+    for (test,), readings in grouped(copies, "test").items():
         # The caches favour some sizes, so only the largest stands for the memory.
         size = max(size_of(each) or 0 for each in readings)
         speed = _device_speed(gpu, "device to device", [each for each in readings if (size_of(each) or 0) == size])
@@ -152,7 +168,7 @@ def _transfer_speeds(node: Node, gpu: Gpu, paths: PciePaths) -> Iterator[Speed]:
     link, is_full = _link(gpu, paths)
     healthy = gpu.model.healthy if gpu.model and is_full else {}
     by_design = _lanes_by_design(node, gpu)
-    for key, readings in _grouped(copies, "direction", "mode", "concurrency", "test").items():
+    for key, readings in grouped(copies, "direction", "mode", "concurrency", "test").items():
         direction, mode, concurrency, test = str(key[0]), *key[1:]
         speed = Speed(gpu, _DIRECTIONS.get(direction, "both ways"), readings, group=(test, by_design))
         speed.ceiling = link and link.times(2 if direction == "both" else 1)

@@ -7,7 +7,7 @@ from gpuqual.hardware.ceilings import C2C
 from gpuqual.judge.bounds import ceilings_of, highest
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.rule import Implausible
-from gpuqual.judge.speed import size_of
+from gpuqual.judge.series import size_of
 
 # A copy must at least cross the bus and signal its end, which takes over a microsecond on the fastest GPUs. Half of
 # that is also the resolution of the GPU's event timer.

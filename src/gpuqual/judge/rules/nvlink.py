@@ -81,6 +81,9 @@ def _evidence(layout: Layout) -> Iterator[Note]:
         action = "Run again." if node.plan.live else f"Add the output of {_COPY_TOOL}."
         yield Gap(AREA, node.labels, f"{reason}: {skipped}" if skipped else reason, action)
 
+    elif up and not node.plan.live and len(node.gpus) < (node.number("gpu.count") or 2):
+        yield Gap(AREA, node.labels, "the logs show only some of the GPUs that the links lead to", "Add those of all.")
+
     links = sum(ceilings_of(gpu).active_links or 0 for gpu in up)
     linked = {(gpu.index, peer.index) for gpu, peer in pairs}
     rates = [

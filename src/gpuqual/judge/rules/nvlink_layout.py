@@ -21,8 +21,9 @@ def links_on(path: str | None) -> int:
 
 
 def is_direct_copy(reading: Measurement) -> bool:
+    """Not one staged through the host, nor within a GPU, nor one direction's `part` of a copy both ways."""
     labels = reading.labels
-    return labels.get("p2p") != "off" and labels.get("peer") not in (None, labels.get("gpu"))
+    return labels.get("p2p") != "off" and "part" not in labels and labels.get("peer") not in (None, labels.get("gpu"))
 
 
 class Layout:

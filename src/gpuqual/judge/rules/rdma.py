@@ -11,7 +11,8 @@ from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Implausible, Inapplicable, Note, Proven, Rules
 from gpuqual.judge.rules.rdma_orders import as_ordered
 from gpuqual.judge.rules.rdma_ports import AREA, mixed_ports, names, port_errors, port_rates, port_states
-from gpuqual.judge.speed import Part, Speed, judge_speeds, size_of, span
+from gpuqual.judge.series import size_of
+from gpuqual.judge.speed import Part, Speed, judge_speeds, span
 
 SLOW = Check(
     "rdma.slow",

@@ -69,8 +69,7 @@ def speeds(node: Node) -> Iterator[Note]:
     notes = list(judge_speeds(node, SLOW, found))
     yield from (*notes, *uncompared(node, AREA, notes))
     names = {speed.what for speed in found}
-    shown: list[str] = [name for name in ("bf16 GEMM", "fp16 GEMM", "fp32 GEMM") if name in names][:1]
-    shown += [name for name in ("fp32 FMA",) if name in names]
+    shown = [*sorted(names & {"bf16 GEMM", "fp16 GEMM", "fp32 GEMM"})[:1], *names & {"fp32 FMA"}]
     if rates := [
         f"{name} {span(settled(speed.readings).number for speed in found if speed.what == name)}"
         for name in shown or sorted(names)[:1]

@@ -31,7 +31,7 @@ class BandwidthTest(CudaSample):
 
     @on(r"Device (\d{1,4}): ([^\"\n]{1,100}?)(?= ?$| Device \d| (?:Quick|Range|Shmoo) Mode)")
     def device(self, index: str, name: str) -> None:
-        if self.listing and self.speaking and not self.scanner.torn:
+        if self.listing and self.speaking and not self.scanner.ends_within(1):
             self.gpus.append(index)
             self.add("gpu.name", name, gpu=index)
 

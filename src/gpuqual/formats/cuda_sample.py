@@ -2,11 +2,13 @@
 
 from gpuqual.formats.reader import Reader, on
 
+_NEARBY_LINES = 10  # any program may print PASSED
+
 
 class CudaSample(Reader):
-    @on(r"Result = (PASS|FAIL)|(?:^ ?|Test |test results\.\.\.\s{1,3})(PASS|FAIL)ED\b")
+    @on(r"Result = (PASS|FAIL)|(PASS|FAIL)ED\b(?<!\d FAILED)")
     def result(self, word: str | None, old_word: str) -> None:
-        if self.speaking:
+        if self.speaking and self.last_line and (word or self.scanner.line - self.last_line < _NEARBY_LINES):
             self.unfinished = False
             explained = any(reading.metric == "driver.error" for reading in self.run.measurements[-1:])
             self.add("tool.result", word or old_word, tool=self.tool)

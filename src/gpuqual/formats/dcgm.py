@@ -34,7 +34,7 @@ class DcgmTable(Reader):
     def head(self) -> None:
         self.begin()
 
-    @on(r"\| (?:([^|\n]{1,40}?) )?\| ([^|\n]{1,100})(?:\||$)")
+    @on(r"\|(?<![-=]\|) (?:([^|\n]{1,40}?) )?\| ([^|\n]{1,100})(?:\||$)")
     def row(self, name: str | None, cell: str) -> None:
         cell = cell.strip()
         result = _RESULT.fullmatch(cell)
@@ -55,8 +55,9 @@ class DcgmTable(Reader):
         self.unfinished, self.status = True, _STATUSES[status.lower()]
         self.gpu = index if entity == "GPU" else None
         gpus = _indices(scope) if scope and scope.startswith("GPU") else []
-        for gpu in gpus or [self.gpu] if self.test else []:
-            self.add("dcgm.result", self.status, test=self.test, gpu=gpu)
+        if self.test:
+            for gpu in gpus or (self.gpu,):
+                self.add("dcgm.result", self.status, test=self.test, gpu=gpu)
 
     def _continue(self, cell: str) -> None:
         if self.message:

@@ -54,10 +54,6 @@ class Ibstat(_Ports):
     def rate(self, rate: str) -> None:
         self._record("nic.rate", number(rate))
 
-    @on(r"Port GUID: 0x[0-9a-f]{16}")
-    def guid(self) -> None:
-        self.unfinished = False  # old versions end a port here
-
     @on(rf"(ibpanic: {REST})")
     def aborted(self, said: str) -> None:
         self.stop("error", said, cause="setup")  # as it does in a container that was not given every device

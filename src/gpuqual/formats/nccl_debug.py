@@ -34,8 +34,8 @@ class NcclDebug(Reader):
         self.mentions: Counter[str] = Counter()
         # Every rank repeats the same facts, and whose they are is known only at the end. These keep the first line.
         self.facts: dict[tuple[str, Value, str | None, str | None], int] = {}
-        self.channels: dict[tuple[str, str, bool], int] = {}
-        self.nics: dict[str, str] = {}
+        self.channels: dict[tuple[str, str, str, bool], int] = {}
+        self.nics: dict[tuple[str | None, str], str] = {}  # by host and index
 
     def _note(self, metric: str, value: Value, subject: str | None = None, host: str | None = None) -> None:
         self.facts.setdefault((metric, value, subject, host), self.scanner.line)
@@ -67,23 +67,23 @@ class NcclDebug(Reader):
 
     @on(rf"INFO Using network ({_TEXT})")
     def transport(self, name: str) -> None:
-        self.host()
         if not self.scanner.torn:
-            self._note("collective.transport", name.strip())
+            self._note("collective.transport", name.strip(), host=self.host())
 
     @on(rf"INFO NET/IB : Using((?: \[\d{{1,3}}\]{_NIC}:\S{{1,20}}){{1,128}})")
     def ports(self, listed: str) -> None:
-        self.nics |= re.findall(r"\[(\d+)\]([^:]+):", listed)
+        host = self.host()
+        self.nics |= {(host, index): nic for index, nic in re.findall(r"\[(\d+)\]([^:]+):", listed)}
 
-    @on(rf"GPU Direct RDMA (En|Dis)abled for HCA ({INT}) '({_NIC})'")
+    @on(rf"INFO (?:NET/(?!Socket)\w{{1,20}} : )?GPU Direct RDMA (En|Dis)abled for HCA ({INT}) '({_NIC})'")
     def capability(self, state: str, index: str, nic: str) -> None:
-        if "NET/Socket" not in self.scanner.before(16):
-            self.nics[index] = nic
-            self._note("collective.gdr", state == "En", nic)
+        self.nics[(host := self.host()), index] = nic
+        self._note("collective.gdr", state == "En", nic, host)
 
     @on(r"via NET/([\w -]{1,40})/(\d{1,3})(?:\(\d{1,6}\))?(/GDRDMA|(?=(?:/Shared)?(?: ?\n| \S{1,100} \[)))")
     def channel(self, network: str, index: str, direct: str) -> None:
-        self.channels.setdefault((network, index, bool(direct)), self.scanner.line)
+        speaker = self.scanner.before(200).partition(":")[0].strip()  # these lines are too many to search
+        self.channels.setdefault((speaker, network, index, bool(direct)), self.scanner.line)
         self.last_line = self.scanner.line
 
     @on(rf"nRanks ({INT}) nNodes ({INT}) localRanks ")
@@ -131,23 +131,34 @@ class NcclDebug(Reader):
     def conclude(self) -> None:
         job = self.learnt()
         self._infer_from_channels()
+        placed = {fact[:3] for fact in self.facts if fact[3] in job.hosts}
         labels = job.labels()
-        versions = {(metric, value) for metric, value, _, host in self.facts if host in job.hosts}
         for (metric, value, subject, host), line in self.facts.items():
+            if host not in job.hosts and (host or (metric, value, subject) in placed):
+                continue
             about = {"bytes" if metric == "collective.algorithm" else "nic": subject}
-            if metric.startswith("collective."):
-                self.add(metric, value, line=line, **about, **labels)
-            elif host in job.hosts or (metric, value) not in versions:
-                self.add(metric, value, line=line, **about, **job.own(host))
+            if not metric.startswith("collective."):
+                self.add(metric, value, line=line, host=host or min(job.hosts, default=None), **about)
+            else:
+                self.add(metric, value, line=line, seen_on=host if "hosts" in labels else None, **about, **labels)
 
     def _infer_from_channels(self) -> None:
-        """The channels show what was used, which may be less than what was possible."""
-        named = any(metric == "collective.transport" for metric, *_ in self.facts)
-        direct = {index for _, index, gdr in self.channels if gdr}
-        for (network, index, _), line in self.channels.items():
-            if not named:
-                self.facts.setdefault(("collective.transport", network, None, None), line)
-            if network != "Socket" and (index in self.nics or not self.nics):
-                nic, used = self.nics.get(index), bool(direct) if not self.nics else index in direct
-                self.facts.pop(("collective.gdr", not used, nic, None), None)
-                self.facts.setdefault(("collective.gdr", used, nic, None), line)
+        """The channels show what each host used, which may be less than what it could."""
+        named = {host for metric, _, _, host in self.facts if metric == "collective.transport"}
+        direct = {(host, index) for host, _, index, gdr in self.channels if gdr}
+        direct_hosts = {host for host, _ in direct}
+        for (speaker, network, index, _), line in self.channels.items():
+            if self.job.hosts and speaker not in self.job.hosts and direct:
+                continue
+            host = speaker if speaker in self.job.hosts else None
+            if host not in named and not (named and host is None):
+                self.facts.setdefault(("collective.transport", network, None, host), line)
+            nic = self.nics.get((host, index))
+            used = (speaker, index) in direct if nic else speaker in direct_hosts
+            if network != "Socket" and (nic or not used or not self.nics):
+                for port in [nic] if nic or used else self._ports_of(host) or [None]:
+                    self.facts.pop(("collective.gdr", not used, port, host), None)
+                    self.facts.setdefault(("collective.gdr", used, port, host), line)
+
+    def _ports_of(self, host: str | None) -> list[str | None]:
+        return [nic for (owner, _), nic in self.nics.items() if owner == host]

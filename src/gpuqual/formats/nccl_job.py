@@ -34,7 +34,3 @@ class Job:
     def outcome_labels(self) -> dict[str, Any]:
         place = self.place()
         return {"area": "nccl" if "host" in place else "multinode", "op": self.op} | place
-
-    def own(self, host: str | None) -> dict[str, Any]:
-        """The labels of what is true of one host. A line that names none was printed by the first rank."""
-        return {"host": host if host in self.hosts else min(self.hosts, default=None)}

@@ -77,7 +77,7 @@ class NcclTests(Reader):
         self._continue(restart=bool(self.table))
         self.ranks[int(rank)] = (group or "0", host)
         gpus = self.gpus.setdefault(host, {})
-        if (device, bus) not in gpus and not self.scanner.torn:
+        if (device, bus) not in gpus and not self.scanner.ends_within(1):
             # A task that is bound to one GPU calls it 0.
             gpu = gpus[device, bus] = str(len(gpus)) if device in gpus.values() else device
             self.add("gpu.name", name, host=host, gpu=gpu)

@@ -67,7 +67,7 @@ class NvbandwidthText(Reader):
 
     @property
     def _in_preamble(self) -> bool:
-        return self.speaking and self.unfinished and not self.test and not self.scanner.torn
+        return self.speaking and self.unfinished and not self.test and not self.scanner.ends_within(1)
 
     @on(rf"(CUDA )?Driver (?:API )?Version: (\d{{4,6}}(?![.\d])|{VERSION})")
     def driver(self, cuda: str | None, version: str) -> None:

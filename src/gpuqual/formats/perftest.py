@@ -69,7 +69,7 @@ class Perftest(Reader):
     @on("-{40,}")
     def rule(self) -> None:
         if self.seen:
-            self.unfinished = False
+            self.unfinished, self.columns = False, []
 
     @on(r"(Completion with error at \w{6}|Failed status \d{1,3}: wr_id|Failed to complete run_iter\w{0,30} function)")
     def transfer_failed(self, said: str) -> None:

@@ -59,6 +59,7 @@ class Reader:
     signs: ClassVar[tuple[str, ...]]  # the patterns are tried only once the text has shown one of these
     whole_job: ClassVar[bool] = False  # one instance reads the lines of all tasks
     background: ClassVar[bool] = False  # its lines fall among other tools' without ending them
+    _stop: tuple[str, str, int, dict[str, Any]] | None
 
     def __init__(self, scanner: "Scanner", source: str) -> None:
         self.scanner, self.source = scanner, source
@@ -123,12 +124,12 @@ class Reader:
         self.run = Run(self.tool, self.source)
         self.unfinished = False
         self.last_line = 0
-        self._stop: tuple[str, str, int, dict[str, Any]] | None = None
+        self._stop = None
         self.reset()
 
 
 @cache
-def handlers(reader: type[Reader]) -> list[tuple[re.Pattern[str], Handler]]:
+def handlers(reader: type) -> list[tuple[re.Pattern[str], Handler]]:
     return [
         (re.compile(pattern, re.ASCII | re.MULTILINE), method)
         for owner in reader.__mro__

@@ -1,7 +1,7 @@
 """Passing text through readers, a block at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from operator import itemgetter
 from typing import TypeVar, cast
 
@@ -36,7 +36,7 @@ class Scanner:
             self.line += text.count("\n", position, start)
             position = start
             self._match = match
-            source = (sources and sources[self.line - first_line]) or self.place
+            source = (sources[self.line - first_line] if sources else "") or self.place
             handler(self.reader(kind, source), *match.groups())
         self.line += text.count("\n", position)
 
@@ -48,7 +48,7 @@ class Scanner:
     def ends_within(self, length: int) -> bool:
         """Whether the text stops in mid-line, no further than this after the match in hand."""
         text = self._match.string
-        return self._match.end() + length >= len(text) and not text[-1].isspace()
+        return self._match.end() + length >= len(text) and text[-1] != "\n"
 
     def before(self, length: int) -> str:
         """What precedes the match in hand on its line."""
@@ -82,6 +82,6 @@ class Scanner:
         for kind in self._kinds:
             if kind in self._awake or any(sign in text for sign in kind.signs):
                 self._awake.add(kind)
-                for pattern, handler in handlers(kind):
+                for pattern, handler in handlers(cast(Hashable, kind)):
                     for match in pattern.finditer(text):
                         yield match.start(), kind, handler, match

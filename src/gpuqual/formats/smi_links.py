@@ -48,9 +48,11 @@ class SmiNvlink(Reader):
     def reset(self) -> None:
         self.gpu: str | None = None
         self.links = self.links_before = 0
+        self.run.tool = "nvidia-smi -L"  # until a link shows
 
     def _record(self, metric: str, value: float | None, link: str, **labels: str) -> None:
         if self.gpu is not None and self.speaking:
+            self.run.tool = self.tool
             self.links = max(self.links, int(link) + 1)
             self.unfinished = self.links < self.links_before
             self.add(metric, value, gpu=self.gpu, link=link, **labels)

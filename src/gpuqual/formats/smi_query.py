@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import ClassVar
 
-from gpuqual.evidence import Measurement, pci_address
+from gpuqual.evidence import Measurement, Value, pci_address
 from gpuqual.formats.reader import INT, PCI, VERSION, Reader, on
 from gpuqual.formats.smi_fields import FAULTS, FIELDS, Field
 
@@ -52,7 +52,7 @@ class _Query(Reader):
         self.readings: dict[tuple[str, ...], Measurement] = {}
         self.facts: set[str] = set()
 
-    def _host_fact(self, metric: str, value: str | int) -> None:
+    def _host_fact(self, metric: str, value: Value) -> None:
         if metric not in self.facts:
             self.facts.add(metric)
             self.add(metric, value)

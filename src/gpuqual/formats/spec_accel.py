@@ -9,6 +9,7 @@ from gpuqual.formats.reader import NUMBER, Reader, on
 _WORKLOADS = {"_acc": 15, "_omp": 15, "_ocl": 19, "2023": 12}
 _TUNES = ("base", "peak")
 _RUNS = 3
+_LONGEST_CELL = 8
 _COLUMNS_WITH_ENERGY = 6
 # The text report gives each run a row: the reference time, the seconds, the ratio and a mark, for base and for peak.
 _TEXT_RUN = re.compile(rf"{NUMBER} (?:({NUMBER}) )?(?:({NUMBER}) )?([S*]|[A-Z][EX]|X)|(NR)", re.ASCII)
@@ -38,7 +39,7 @@ class SpecAccel(Reader):
 
     @on(r"Accel Name: (.{1,100}?)(?= ?$| Type of Accel)")
     def accelerator(self, name: str) -> None:
-        self.add("gpu.name", None if self.scanner.torn else name, gpu=0)
+        self.add("gpu.name", None if self.scanner.ends_within(1) else name, gpu=0)
 
     @on("={70,}")
     def summary_starts(self) -> None:
@@ -46,7 +47,7 @@ class SpecAccel(Reader):
 
     @on(rf"(?<![\w.])([1-5]\d\d\.[a-z][\w-]{{1,20}})((?: (?:{NUMBER}|[S*X]|[A-Z]{{2,3}})(?!\S)){{1,80}})")
     def row(self, workload: str, cells: str) -> None:
-        if self.summing_up or self.scanner.torn:
+        if self.summing_up or self.scanner.ends_within(_LONGEST_CELL):
             return
         cells = re.sub(r" [A-Z]{3}\b", "", cells)  # the 2023 suite names each tune's parallel model
         if re.search("[A-Z*]", cells):

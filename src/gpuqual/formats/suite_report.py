@@ -73,7 +73,7 @@ class SuiteReport(Reader):
         if self.listing_missing:
             self.add("log.requires", _AREAS[name])
 
-    @on(rf"\| ?({'|'.join(_AREAS)})[\w /]{{0,20}}\| ?((PASS|WARN|FAIL|ERROR)[^|\n]{{0,200}}?) ?\|(?= ?$| \|)")
+    @on(rf"\| ?({'|'.join(_AREAS)})[\w /]{{0,20}}\| ?((PASS|WARN|FAIL|ERROR)[^|\n]{{0,200}}?) ?\|")
     def summary(self, name: str, said: str, word: str) -> None:
         if self.unfinished:
             self.add("log.requires", _AREAS[name])
@@ -148,8 +148,10 @@ class SuiteReport(Reader):
             for listed, state in ((with_gdr, True), (without, False))
             for nic in re.findall(r"\w[\w.-]*", listed)
         ]
-        for nic, state in nics or [(None, {"ENABLED": True, "DISABLED": False}.get(gdr))]:
+        for nic, state in nics:
             self.add("collective.gdr", state, nic=nic, **labels)
+        if not nics:
+            self.add("collective.gdr", {"ENABLED": True, "DISABLED": False}.get(gdr), **labels)
 
     @on(rf"{_TOPOLOGY} ?(-?\d{{1,3}}) ?\|([^|\n]{{0,8000}})")
     def ending(self, nodes: str, gpus: str, version: str | None, code: str, tail: str) -> None:

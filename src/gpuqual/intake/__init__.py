@@ -91,8 +91,8 @@ def _records(log: LogFile) -> Iterator[Measurement]:
             values = [reading.value for reading in timed]
             digits = sum(len(f"{value:.6g}".replace(".", "").strip("0")) for value in set(values))
             digest = hashlib.sha256(repr(values).encode()).hexdigest()[:16]
-            labels = {"tool": run.tool, "digits": str(digits), "seen_on": _seen_on([run])}
-            records.append(measured("log.timings", digest, line=timed[0].line, **labels))
+            where, line = _seen_on([run]), timed[0].line
+            records.append(measured("log.timings", digest, tool=run.tool, digits=digits, seen_on=where, line=line))
     for record in records:
         record.file = log.name
         yield record

@@ -68,7 +68,7 @@ class Stream(io.RawIOBase):
 
 def members(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Member]:
     seen: set[object] = set()
-    for named in map(os.fspath, paths):
+    for named in (os.fspath(path) for path in paths):
         if named != "-" and not Path(named).exists():
             raise UsageError(f"{named} does not exist")
         for path in [None] if named == "-" else _walk(Path(named)):

@@ -8,7 +8,7 @@ from gpuqual.evidence import Measurement
 
 _IDENTIFYING = ("gpu.uuid", "gpu.pci_address")
 # Whose numbers are kept: those that print nvidia-smi's own, then those that list GPUs in its order.
-_TRUSTED = ("nvidia-smi", "nvidia-smi nvlink", "nvidia-smi --query-gpu", "nvidia-smi -q", "nvidia-smi -q -x")
+_TRUSTED = [f"nvidia-smi{flags}" for flags in ("", " -L", " nvlink", " --query-gpu", " -q", " -q -x")]
 
 Identity = dict[str, str]  # by metric
 

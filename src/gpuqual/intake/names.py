@@ -17,8 +17,8 @@ _COMMON_WORDS = """
     bw lat ibstat(us)? ibv devinfo mlx\\d_\\w+ dcgmi? diag r[1-4] level\\d dmesg kern(el)? syslog messages journal(ctl)?
     lspci pcie? spec accel xid errors? status info health inventory memory compute before after pre post final copy
     (logs?|results?|reports?|outputs?|out|tests?|runs?|try|rack|slurm|job|batch|part|acceptance|vendor|data)([-_]?\\d+)?
-    (var|tmp\\w*|stdout|stderr|bundle|archive|downloads|hosts|nodes|fleet|cluster) windows cuda[\\d.]* v\\d(\\.\\d+)* s?xid\\d+
-    20\\d\\d-?\\d\\d-?\\d\\d([-_T][\\d:-]+)?
+    (var|tmp\\w*|stdout|stderr|bundle|archive|downloads|hosts|nodes|fleet|cluster)
+    windows cuda[\\d.]* v\\d(\\.\\d+)* s?xid\\d+ 20\\d\\d-?\\d\\d-?\\d\\d([-_T][\\d:-]+)?
 """
 _COMMON = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(_COMMON_WORDS.split())})(?![a-z0-9])", re.I)
 _MODEL = re.compile(r"(?:\d+x-?)?(?:g?[abhlv]\d{2,3}s?|[gr]tx-?\d+|mi\d{3}x?|gpu\d)", re.I)

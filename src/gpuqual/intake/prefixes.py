@@ -21,10 +21,10 @@ _PREFIX = rf"""
 _SYSLOG = rf" ({_NAME}) (?:kernel|{_NAME}\[\d{{1,9}}\]):"
 _LINE = re.compile(
     rf"(?:> ?){{0,4}}(?:{_STAMP}(?:{_SYSLOG}| (?:stdout|stderr) [FP])?)?"
-    rf"((?x:{_PREFIX}\n))?(?: ?{_STAMP}(?:{_SYSLOG})?)?",
+    rf"((?x:{_PREFIX}))?(?: ?{_STAMP}(?:{_SYSLOG})?)?",
     re.UNICODE,
 )
-_ANY_PREFIX = re.compile(rf"\n(?:> |{_STAMP}|(?x:{_PREFIX}\n))")
+_ANY_PREFIX = re.compile(rf"\n(?:> |{_STAMP}|(?x:{_PREFIX}))")
 _NOT_HOSTS = re.compile(r"NVRM|nvidia|kernel$|mlx\d|(?:NIC|GPU|CPU)\d|(?:Lnk|Dev|L1Sub)[CS]|IPv6|ibpanic|ibwarn")
 _NO_ONE = ("stdout", "stderr", "info", "debug", "localhost")
 _FEWEST_LINES = 3

@@ -1,0 +1,48 @@
+import json
+from pathlib import Path
+
+from gpuqual import intake
+from tests.support.system import SHARED
+
+FIXTURES = Path(__file__).parents[1] / "logs" / "fixtures"
+HEALTHY = FIXTURES / "healthy"
+ALL_FIXTURES = sorted(FIXTURES.glob("*/*"))
+
+
+def text_of(path):
+    """A fixture by its name, or any file, with its carriage returns."""
+    path = path if isinstance(path, Path) else next(FIXTURES.glob(f"*/{path}"))
+    return path.read_bytes().decode()
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def imported(*paths, **options):
+    evidence = intake.read(paths, **options)
+    return [reading for host in evidence.hosts for reading in evidence.hosts[host]]
+
+
+def values(readings, metric, /, **labels):
+    wanted = {name: str(value) for name, value in labels.items()}
+    return [each.value for each in readings if each.metric == metric and wanted.items() <= each.labels.items()]
+
+
+def essence(readings):
+    """What was measured, apart from where it was read."""
+    return sorted(
+        (each.metric, sorted(item for item in each.labels.items() if item[0] != "host"), str(each.value))
+        for each in readings
+        if each.metric not in ("log.file", "log.timings")
+    )
+
+
+def corpus():
+    """The real logs beside the checkout, each with its entry in the manifest. None, if they are not there."""
+    manifests = sorted(SHARED.glob("corpus/*/manifest.jsonl"))
+    entries = [(path.parent, json.loads(line)) for path in manifests for line in path.read_text().splitlines() if line]
+    return [(folder / entry["file"], entry) for folder, entry in entries if "leaves" not in entry]

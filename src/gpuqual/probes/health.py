@@ -92,8 +92,8 @@ def _busy_reading(pids: list[int], used_bytes: int, vendor: str) -> Measurement:
 
 def _is_stranger(pid: int) -> bool:
     """Probes are the runner's grandchildren. A hidden process has no line of descent, and may be one of them."""
-    runner, descent = _descent(os.getpid())[:3], _descent(pid)
-    return bool(descent) and not set(runner) & set(descent) - {1}
+    runner, descent = _descent(os.getpid())[:3][-1:], _descent(pid)
+    return bool(descent) and not set(runner) & set(descent)
 
 
 def _descent(pid: int) -> list[int]:

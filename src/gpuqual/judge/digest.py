@@ -74,5 +74,5 @@ def _one_for_each(label: str, readings: list[Measurement]) -> Iterator[Measureme
 
 
 def _at_largest_size(readings: list[Measurement]) -> Measurement:
-    largest = max((each.labels.get("bytes", "") for each in readings), key=lambda size: (len(size), size))
-    return settled([each for each in readings if each.labels.get("bytes", "") == largest])
+    largest = max(each.size for each in readings)
+    return settled([each for each in readings if each.size == largest])

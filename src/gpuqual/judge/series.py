@@ -16,12 +16,7 @@ def grouped(readings: Iterable[Measurement], *names: str) -> dict[tuple[str | No
     return groups
 
 
-def size_of(reading: Measurement) -> int | None:
-    size = reading.labels.get("bytes", "")
-    return int(size) if size.isdecimal() and len(size) < 20 else None
-
-
 def is_large(reading: Measurement) -> bool:
     """Tools that print no size copy 160 MB or more."""
-    size = size_of(reading)
-    return size is None or size >= (_LARGE_BATCHED_BYTES if "concurrency" in reading.labels else _LARGE_BYTES)
+    size = reading.size
+    return not size or size >= (_LARGE_BATCHED_BYTES if "concurrency" in reading.labels else _LARGE_BYTES)

@@ -12,7 +12,7 @@ from gpuqual.judge.pcie_path import PciePaths
 from gpuqual.judge.peers import DEVICE_MEMORY, HOST_TRANSFER, Band
 from gpuqual.judge.rule import Check, Note, Proven, Rules
 from gpuqual.judge.rules.memory_bounds import ceiling, impossible_rates
-from gpuqual.judge.series import grouped, is_large, size_of
+from gpuqual.judge.series import grouped, is_large
 from gpuqual.judge.speed import Speed, judge_speeds, settled, span
 
 AREA = "memory"
@@ -129,8 +129,8 @@ def _device_speeds(gpu: Gpu) -> Iterator[Speed]:
     copies = [each for each in gpu.find("transfer.bandwidth", direction="d2d") if is_large(each)]
     for (test,), readings in grouped(copies, "test").items():
         # The caches favour some sizes, so only the largest stands for the memory.
-        size = max(size_of(each) or 0 for each in readings)
-        speed = _device_speed(gpu, "device to device", [each for each in readings if (size_of(each) or 0) == size])
+        size = max(each.size for each in readings)
+        speed = _device_speed(gpu, "device to device", [each for each in readings if each.size == size])
         brief = size and speed.ceiling and 2 * size / (speed.ceiling.value * 1e9) < _BRIEF_SECONDS
         speed = replace(speed, reference=None, floor=None, of_ceiling=_OF_BRIEF_COPY) if brief else speed
         yield replace(speed, group=(test, size))

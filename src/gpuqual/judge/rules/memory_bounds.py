@@ -7,7 +7,6 @@ from gpuqual.hardware.ceilings import C2C
 from gpuqual.judge.bounds import ceilings_of, highest
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.rule import Implausible
-from gpuqual.judge.series import size_of
 
 # A copy must at least cross the bus and signal its end, which takes over a microsecond on the fastest GPUs. Half of
 # that is also the resolution of the GPU's event timer.
@@ -26,8 +25,8 @@ def impossible_rates(node: Node) -> Iterator[Implausible]:
             continue
         host = _host_bound(gpu)
         for reading in gpu.find("transfer.bandwidth"):
-            on_device, size = reading.labels.get("direction") == "d2d", size_of(reading)
-            moved = size and size * (2 if on_device else 1)
+            on_device, size = reading.labels.get("direction") == "d2d", reading.size
+            moved = size * (2 if on_device else 1)
             if moved and moved < reading.number * 1e9 * _SHORTEST_COPY_SECONDS:
                 yield Implausible(reading, "imply a copy in under 0.5 us, a timer glitch", None if on_device else host)
             elif on_device:
@@ -35,7 +34,7 @@ def impossible_rates(node: Node) -> Iterator[Implausible]:
             elif host and reading.number > host * _ways(reading.labels) * _TIMER_SLACK:
                 yield Implausible(reading, "exceed the host link's ceiling", host)
         for reading in gpu.find("memory.bandwidth"):
-            yield from _above_memory(gpu, reading, size_of(reading))
+            yield from _above_memory(gpu, reading, reading.size)
 
 
 def _ways(labels: Labels) -> int:
@@ -52,7 +51,7 @@ def _host_bound(gpu: Gpu) -> float | None:
     return max(ceilings.host_link.value, _POWER9_NVLINK if on_power9 else 0)
 
 
-def _above_memory(gpu: Gpu, reading: Measurement, footprint: int | None) -> Iterator[Implausible]:
+def _above_memory(gpu: Gpu, reading: Measurement, footprint: int) -> Iterator[Implausible]:
     """Only the share of the data that the cache cannot hold has to come from memory."""
     dram = ceilings_of(gpu).dram
     if dram is None or reading.number <= dram.value:

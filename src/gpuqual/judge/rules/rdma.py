@@ -11,7 +11,6 @@ from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Implausible, Inapplicable, Note, Proven, Rules
 from gpuqual.judge.rules.rdma_orders import as_ordered
 from gpuqual.judge.rules.rdma_ports import AREA, mixed_ports, names, port_errors, port_rates, port_states
-from gpuqual.judge.series import size_of
 from gpuqual.judge.speed import Part, Speed, judge_speeds, span
 
 SLOW = Check(
@@ -94,9 +93,7 @@ def _set_up(node: Node, found: Rails) -> Iterator[Finding]:
 
 
 def _large(node: Node) -> list[Measurement]:
-    return [
-        each for each in node.find("rdma.bandwidth") if (size_of(each) or _LARGE_MESSAGE_BYTES) >= _LARGE_MESSAGE_BYTES
-    ]
+    return [each for each in node.find("rdma.bandwidth") if not 0 < each.size < _LARGE_MESSAGE_BYTES]
 
 
 def _port_of(reading: Measurement, ports: list[Port]) -> Port | None:
@@ -113,12 +110,12 @@ def _traffic(node: Node, found: Rails) -> Iterator[Note]:
             labels = node.labels | {"nic": port.nic}
             yield NO_TRAFFIC.finding("fail" if port in found.ports else "warn", labels, message, cites=[failure])
     for idle in (each for each in _large(node) if each.number <= 0):
-        labels = node.labels | {name: idle.labels[name] for name in ("nic",) if name in idle.labels}
+        labels = node.labels | idle.labels_among("nic")
         message = f"{labels.get('nic', 'perftest')}: the test moved no data."
         yield NO_TRAFFIC.fail(labels, message, observed=idle.value, cites=[idle])
 
     moved = [each for each in _large(node) if each.number > 0]
-    small = [each for each in node.find("rdma.latency") if 0 < (size_of(each) or 1) <= _SMALL_MESSAGE_BYTES]
+    small = [each for each in node.find("rdma.latency") if each.size <= _SMALL_MESSAGE_BYTES]
     series: dict[tuple[str | None, ...], list[Measurement]] = {}
     for reading in moved + small:
         key = tuple(map(reading.labels.get, ("nic", "port", "op", "mode", "memory", "peer_host")))
@@ -129,9 +126,7 @@ def _traffic(node: Node, found: Rails) -> Iterator[Note]:
 def _speed(node: Node, readings: list[Measurement], ports: list[Port], found: Rails) -> Speed:
     first, labels = readings[0], readings[0].labels
     port = _port_of(first, ports)
-    part = Part(
-        str(port or labels.get("nic", "The adapter")), node.labels | ({"nic": labels["nic"]} if "nic" in labels else {})
-    )
+    part = Part(str(port or labels.get("nic", "The adapter")), node.labels | first.labels_among("nic"))
     what = f"RDMA {labels.get('op', 'write')}"
     # Without its rate, a slower port may be of another kind.
     group = (labels.get("mode"), labels.get("memory"), port.usable_rate if port else part.name)

@@ -127,7 +127,7 @@ def test_ocp_lines_are_the_reference_librarys_objects(report):
     parts = {each.id: each.serial_no for each in parsed[1].impl.impl.dut_info.hardware_infos}
     inner = [each.impl.impl for each in parsed[1:]]
     assert {each.hardware_info.id for each in inner if getattr(each, "hardware_info", None)} <= set(parts)
-    failed = [each for each in inner if isinstance(each, ocp.Diagnosis) and each.verdict == "memory.bandwidth_low"]
+    failed = [each for each in inner if isinstance(each, ocp.Diagnosis) and each.verdict == "memory.slow"]
     assert [parts[each.hardware_info.id] for each in failed] == [runs.serial(3)]
     with pytest.raises(AssertionError, match="has no"):
         as_ocp(ocp.Root, lines[0] | {"extra": 1})

@@ -93,7 +93,7 @@ def test_what_identifies_a_site_is_replaced(redactor, text, redacted):
     [
         "gpu-070 at 00000000:07:00.0, 0000:07:00.0 on 127.0.0.1 at 12:30:45 2026-06-01T12:30:45.123",
         "VBIOS 96.00.74.00.01, driver 535.104.05, MLNX_OFED 5.8-1.0.1.1, firmware 28.39.1002",
-        "std::bad_alloc in c10::add; Serial Number : N/A",
+        "std::bad_alloc in c10::cuda::check; Serial Number : N/A",
     ],
 )
 def test_what_a_vendor_needs_is_kept(redactor, text):

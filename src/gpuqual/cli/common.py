@@ -1,5 +1,6 @@
 """How commands run probes, print a report and exit."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -48,11 +49,13 @@ def write_json(content: object) -> None:
 
 
 def show(*parts: RenderableType, wrap: bool = True) -> None:
-    console = Console(width=None if sys.stdout.isatty() else 120, soft_wrap=not wrap)
-    with console.capture() as capture:
-        for part in parts:
-            console.print(part)
-    write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()), encoding=console.encoding)
+    terminal = Console(width=None if sys.stdout.isatty() else 120)
+    rendered = Console(
+        file=(buffer := io.StringIO()), width=terminal.width, force_terminal=terminal.is_terminal, soft_wrap=not wrap
+    )
+    for part in parts:
+        rendered.print(part)
+    write("".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines()), encoding=terminal.encoding)
 
 
 def write(content: str, encoding: str = "utf-8") -> None:

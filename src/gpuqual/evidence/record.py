@@ -49,6 +49,12 @@ class Measurement(Struct, omit_defaults=True, gc=False):
         """The value of a numeric metric; NaN, which fails every comparison, for text."""
         return math.nan if isinstance(self.value, str) else self.value
 
+    @property
+    def size(self) -> int:
+        """Its `bytes` label; 0 without one."""
+        size = self.labels.get("bytes", "")
+        return int(size) if size.isdecimal() and len(size) < 20 else 0
+
     def labels_among(self, *names: str) -> Labels:
         return {name: self.labels[name] for name in names if name in self.labels}
 

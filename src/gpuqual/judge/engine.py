@@ -93,6 +93,7 @@ class _Trial:
         self.findings: dict[tuple[object, ...], Finding] = {}
         self.gaps: list[Gap] = []
         self.comparisons: list[Comparison] = []
+        self.extremes: dict[tuple[str, str], list[Comparison]] = {}
         self.measurements: list[Measurement] = []
         self.between: list[Measurement] = []
         self.areas_seen: set[str | None] = set()
@@ -157,8 +158,7 @@ class _Trial:
             if isinstance(note, Retake) or not self._counts(note):
                 continue
             if isinstance(note, Comparison):
-                if self.in_full or host in self.failed_hosts:
-                    self.comparisons.append(note)
+                self._compared(note, host)
                 continue
             if isinstance(note, Finding):
                 key = (note.code, note.message, *note.labels.items())
@@ -170,6 +170,14 @@ class _Trial:
             elif isinstance(note, Gap):
                 self.gaps.append(note)
             self.tally.add(note, host)
+
+    def _compared(self, comparison: Comparison, host: str) -> None:
+        if self.in_full or host in self.failed_hosts:
+            self.comparisons.append(comparison)
+        else:
+            kind = (comparison.area, comparison.what)
+            ordered = sorted([*self.extremes.get(kind, ()), comparison], key=lambda each: each.value)
+            self.extremes[kind] = [ordered[0], *ordered[1:][-1:]]
 
     def _areas(self) -> Iterator[AreaResult]:
         for name in AREAS:
@@ -190,6 +198,7 @@ class _Trial:
             kept = set(map(id, self.measurements))
             cited = {id(each): each for finding in findings for each in finding.cites if id(each) not in kept}
             self.measurements += cited.values()
+            self.comparisons += (each for extremes in self.extremes.values() for each in extremes)
         compared = {(each.metric, each.limit) for each in self.comparisons}
         return Report(
             verdict=verdict,

@@ -115,9 +115,8 @@ def limit_subjects(limit: Limit, among: Readings) -> list[list[Measurement]]:
         readings = [reading for reading in readings if reading.labels.get("concurrency") != "together"] or readings
     by_size: dict[frozenset[tuple[str, str]], dict[int, list[Measurement]]] = {}
     for reading in readings:
-        size = reading.labels.get("bytes", "")
         key = frozenset(item for item in reading.labels.items() if item[0] not in ("bytes", "attempt"))
-        by_size.setdefault(key, {}).setdefault(int(size) if size.isdecimal() else 0, []).append(reading)
+        by_size.setdefault(key, {}).setdefault(reading.size, []).append(reading)
     # A sweep's small sizes are slow by nature, and its large ones take long.
     pick = min if METRICS[limit.metric].unit == "us" else max
     series: list[list[Measurement]] = []

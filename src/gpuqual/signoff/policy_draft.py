@@ -91,19 +91,13 @@ def _observed(node: Node) -> dict[str, Iterable[object]]:
 
 
 def _kinds_of_speed(report: Report) -> list[tuple[str, Labels]]:
-    """The speeds that the judge compared; a large fleet's report has their digests instead."""
-    readings = [(each.metric, each.labels, each.area) for each in report.comparisons] or [
-        (each.metric, each.labels, METRICS[each.metric].area) for each in report.measurements if each.metric in METRICS
-    ]
+    """Those that the judge compared, each with the labels that say what was run."""
     kinds = {}
-    for metric, labels, area in readings:
-        if area in report.plan.required and (METRICS[metric].unit.endswith("/s") or metric == "apps.score"):
-            where = {
-                name: labels[name]
-                for name in _WHAT_WAS_RUN
-                if name in labels and name in METRICS[metric].labels.split()
-            }
-            kinds[metric, tuple(where.items())] = (metric, where)
+    for each in report.comparisons:
+        if each.area in report.plan.required and (each.unit.endswith("/s") or each.metric == "apps.score"):
+            named = each.labels.keys() & METRICS[each.metric].labels.split()
+            where = {name: each.labels[name] for name in _WHAT_WAS_RUN if name in named}
+            kinds[each.metric, tuple(where.items())] = (each.metric, where)
     return list(kinds.values())
 
 

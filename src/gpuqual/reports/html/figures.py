@@ -10,7 +10,6 @@ from gpuqual import hostlist
 from gpuqual.errors import UsageError
 from gpuqual.evidence import METRICS, Measurement, Readings
 from gpuqual.judge.results import Comparison, Report
-from gpuqual.judge.speed import size_of
 from gpuqual.reports.document import figure, part
 from gpuqual.reports.html.plot import Chart, Line, chart
 
@@ -74,17 +73,17 @@ class Figures:
 
     def curves(self, metric: str) -> list[Chart]:
         """Rate over size: a chart for each kind of work and host, with a line for each GPU."""
-        readings = [each for each in self._readings.every(metric) if size_of(each) and "attempt" not in each.labels]
+        readings = [each for each in self._readings.every(metric) if each.size and "attempt" not in each.labels]
         charts = grouped(readings, lambda each: (_place(each), _series(each)))
-        sweeps = (each for each in charts.items() if len({size_of(reading) for reading in each[1]}) > 2)
+        sweeps = (each for each in charts.items() if len({reading.size for reading in each[1]}) > 2)
         return [self._curve(f"{place}: {name}", sweep) for (place, name), sweep in islice(sweeps, MOST_FIGURES)]
 
     def _curve(self, title: str, sweep: list[Measurement]) -> Chart:
         lines = [
             Line(
                 name,
-                [(size_of(each) or 0, each.number) for each in own if each.valid],
-                [(size_of(each) or 0, each.number) for each in own if not each.valid],
+                [(each.size, each.number) for each in own if each.valid],
+                [(each.size, each.number) for each in own if not each.valid],
                 _owner(own[0].labels) in self._blamed,
             )
             for name, own in grouped(sweep, lambda each: part(each.labels_among("gpu", "placement", "round"))).items()
@@ -97,7 +96,7 @@ class Figures:
             lines,
             levels={"ceiling": max(filter(None, ceilings), default=None)},
             sizes=True,
-            caption=f"Crosses mark {invalid} invalid readings, which are left out of the verdict." if invalid else "",
+            caption=f"Crosses mark invalid readings ({invalid}), which are left out of the verdict." if invalid else "",
         )
 
     def timelines(self) -> list[Chart]:
@@ -129,10 +128,10 @@ class Figures:
     def pair_maps(self) -> Iterator[HeatMap]:
         pairs = (each for each in self._readings.find("collective.busbw", nodes="2") if "hosts" in each.labels)
         for op, own in grouped(pairs, lambda each: each.labels.get("op", "")).items():
-            largest = max(size_of(each) or 0 for each in own)
+            largest = max(each.size for each in own)
             rates: dict[tuple[str, str], float] = {}
             for each in own:
-                if (size_of(each) or 0) == largest and len(hosts := _hosts_of(each)) == 2:
+                if each.size == largest and len(hosts := _hosts_of(each)) == 2:
                     rates[hosts[0], hosts[1]] = rates[hosts[1], hosts[0]] = each.number
             slowest = [host for pair in sorted(rates, key=rates.__getitem__) for host in pair]
             shown = set(islice(dict.fromkeys(slowest), _MOST_HOSTS_IN_A_MAP))
@@ -163,8 +162,8 @@ class Figures:
 
 
 def _spread(title: str, readings: list[Measurement]) -> Chart | None:
-    largest = max(size_of(each) or 0 for each in readings)
-    by_host = grouped((each for each in readings if (size_of(each) or 0) == largest), lambda each: each.labels["host"])
+    largest = max(each.size for each in readings)
+    by_host = grouped((each for each in readings if each.size == largest), lambda each: each.labels["host"])
     if len(by_host) < 3 or readings[0].metric not in METRICS:
         return None
     slowest = sorted((min(own, key=lambda each: each.number) for own in by_host.values()), key=lambda each: each.number)

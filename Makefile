@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
+unexport PYTHONDONTWRITEBYTECODE  # each of the many test runs would compile the package again
 
 .PHONY: run install test test-slow test-cluster lint benchmarks clean
 
@@ -10,7 +11,7 @@ run: install  ## qualify this machine; ARGS adds flags
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(PYTEST) -n auto --maxprocesses 8 $(ARGS)
+	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-slow: .venv/installed-dev
 	$(PYTEST) -n auto --maxprocesses 8 -m slow $(ARGS)

@@ -1,20 +1,45 @@
-"""Every probe, in the order that they run."""
+"""Every probe, in the order that they run. Those that can share their children stand together."""
 
-import importlib
-import importlib.util
+from gpuqual.probes import (
+    applications,
+    collectives,
+    dcgm,
+    fma,
+    gemm,
+    gpus,
+    health,
+    host,
+    nic_ports,
+    nvlinks,
+    patterns,
+    peer_copy,
+    properties,
+    rdma_loopback,
+    stream,
+    stress,
+    training,
+    transfers,
+)
 
-from gpuqual.probes.probe import Probe
-
-
-def _load(names: str) -> tuple[Probe, ...]:
-    pairs = [f"gpuqual.probes.{name}".rsplit(".", 1) for name in names.split()]
-    return tuple(getattr(importlib.import_module(m), n) for m, n in pairs if importlib.util.find_spec(m))
-
-
-DISCOVERY = _load("host.HOST gpus.GPUS")
-PROBES = _load(
-    "health.BEFORE nvlinks.BEFORE nic_ports.BEFORE properties.PROPERTIES transfers.TRANSFERS stream.STREAM "
-    "patterns.PATTERNS fma.FMA applications.APPLICATIONS peer_copy.PEER_COPY gemm.GEMM stress.STRESS "
-    "collectives.COLLECTIVES training.TRAINING rdma_loopback.LOOPBACK dcgm.DCGM health.AFTER nvlinks.AFTER "
-    "nic_ports.AFTER"
+DISCOVERY = (host.HOST, gpus.GPUS)
+PROBES = (
+    health.BEFORE,
+    nvlinks.BEFORE,
+    nic_ports.BEFORE,
+    properties.PROPERTIES,
+    transfers.TRANSFERS,
+    stream.STREAM,
+    patterns.PATTERNS,
+    fma.FMA,
+    applications.APPLICATIONS,
+    peer_copy.PEER_COPY,
+    gemm.GEMM,
+    stress.STRESS,
+    collectives.COLLECTIVES,
+    training.TRAINING,
+    rdma_loopback.LOOPBACK,
+    dcgm.DCGM,
+    health.AFTER,
+    nvlinks.AFTER,
+    nic_ports.AFTER,
 )

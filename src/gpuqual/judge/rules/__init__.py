@@ -1,12 +1,37 @@
 """Every area's rules."""
 
-import contextlib
-import importlib
+from gpuqual.judge.rules import (
+    apps,
+    compute,
+    dcgm,
+    fleet,
+    health,
+    history,
+    inventory,
+    logs,
+    memory,
+    multinode,
+    nccl,
+    nvlink,
+    rdma,
+    stress,
+    training,
+)
 
-from gpuqual.judge.rule import Rules
-
-_NAMES = "inventory health memory compute nvlink nccl stress rdma dcgm training apps multinode fleet logs history"
-ALL_RULES: list[Rules] = []
-for _name in _NAMES.split():
-    with contextlib.suppress(ModuleNotFoundError):
-        ALL_RULES.append(importlib.import_module(f"{__name__}.{_name}").RULES)
+ALL_RULES = [
+    inventory.RULES,
+    health.RULES,
+    memory.RULES,
+    compute.RULES,
+    nvlink.RULES,
+    nccl.RULES,
+    stress.RULES,
+    rdma.RULES,
+    dcgm.RULES,
+    training.RULES,
+    apps.RULES,
+    multinode.RULES,
+    fleet.RULES,
+    logs.RULES,
+    history.RULES,
+]

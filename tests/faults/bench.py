@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from tests.faults import torch_evidence
-from tests.standin import install
-from tests.support.cli import gpuqual
+from tests.faults import starter, torch_evidence
+from tests.standin import install, quick_start
 
 FOLDER = Path(__file__).parent
 KINDS = ("faulty", "healthy", "stored_faulty", "stored_healthy")
+_NO_TORCH = "compute.untested"  # every stand-in machine gets this warning
 
 
 class Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -22,6 +22,7 @@ class Case(msgspec.Struct, forbid_unknown_fields=True):
     says: list[str] = []  # words that a finding, a gap or the scope must contain
     never_says: list[str] = []
     arguments: str = ""
+    deadline: int = 0  # seconds, for a case that hangs
     variables: dict[str, str] = {}
     machine: dict[str, Any] = {}
     stored: list[dict[str, Any]] = []
@@ -37,16 +38,27 @@ def load(path):
 
 def run(case, folder):
     """The exit code and the JSON report of the real command."""
+    arguments = case.arguments.split()
     if not case.machine:
-        evidence = torch_evidence.write(folder / "run", case.stored)
-        finished = gpuqual("report", evidence, "--json", *case.arguments.split())
-        return finished.code, finished.json
-    machine = dict(case.machine)
+        return _gpuqual(folder, quick_start(), "report", torch_evidence.write(folder / "run", case.stored), *arguments)
+    if case.deadline:
+        # A kernel's first run on the host takes seconds, which must not be taken for a hang.
+        _run_on({"base": case.machine["base"]}, folder / "rehearsal", {}, arguments)
+        arguments += ["--deadline", case.deadline]
+    return _run_on(dict(case.machine), folder, case.variables, arguments)
+
+
+def _run_on(machine, folder, variables, arguments):
     node = install(machine.pop("base"), folder, **machine)
-    finished = node.gpuqual("run", "--json", "-o", folder / "run", *case.arguments.split(), **case.variables)
-    assert finished.stdout, finished.stderr
-    assert "Traceback" not in finished.stderr
-    return finished.returncode, json.loads(finished.stdout)
+    return _gpuqual(
+        folder, node.environment | variables, "run", "--host-root", node.root, "-o", folder / "run", *arguments
+    )
+
+
+def _gpuqual(folder, environment, *arguments):
+    code, output, errors = starter.gpuqual([*arguments, "--json"], environment, folder)
+    assert output and "Traceback" not in errors, errors
+    return code, json.loads(output)
 
 
 def blame(report, severity):
@@ -61,6 +73,3 @@ def words(report):
     findings = [f"{finding['message']} {finding['action']}" for finding in report["findings"]]
     gaps = [f"{gap['reason']} {gap['action']}" for gap in report["missing"]]
     return "\n".join([report["scope"], *findings, *gaps])
-
-
-_NO_TORCH = "compute.untested"  # every stand-in machine gets this warning

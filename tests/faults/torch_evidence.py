@@ -39,6 +39,7 @@ def _gpu(gpu):
 
 def _healthy():
     yield {"metric": "gpu.count", "value": len(GPUS)}
+    yield {"metric": "kernel.log_readable", "value": True}
     for gpu in GPUS:
         yield from _gpu(gpu)
     job = {"op": "all_reduce", "ranks": len(GPUS), "nodes": 1}
@@ -51,12 +52,15 @@ def _healthy():
 
 
 def _labels(reading):
-    return {key: str(value) for key, value in reading.items() if key not in ("value", "times", "course", "note")}
+    return {key: str(value) for key, value in reading.items() if key not in ("value", "times", "retaken", "course", "note")}
 
 
 def write(folder, changes):
-    """A change edits the readings whose metric and labels it names, or adds one. It gives a `value`, a factor
-    (`times`), a `course` of values over two minutes, or none of these, which removes them."""
+    """A change edits the readings whose metric and labels it names, or adds one.
+
+    It gives a `value`, perhaps with its `course` over two minutes; or a factor, `times`, which a retake finds too if
+    `retaken`; or neither, which removes them.
+    """
     readings = list(_healthy())
     for change in changes:
         named = [reading for reading in readings if _labels(change).items() <= _labels(reading).items()]
@@ -65,6 +69,8 @@ def write(folder, changes):
         for reading in named:
             if "times" in change:
                 reading["value"] *= change["times"]
+                if change.get("retaken"):
+                    readings.append(reading | {"attempt": 2})
             elif "value" in change:
                 reading.update(change)
             else:

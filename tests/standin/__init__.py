@@ -51,20 +51,26 @@ def install(base, folder, /, **differences):
     return StandIn(state / "root", _environment(state, before.machine))
 
 
-def _environment(state, machine):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "NVIDIA_"))}
-    libraries, cache = build.libraries(), build.CACHE / "home"
-    cache.mkdir(exist_ok=True)
-    return inherited | {
-        "PATH": f"{state / 'bin'}{os.pathsep}{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": str(libraries if machine.driver.installed else state),
-        "LD_PRELOAD": str(libraries / "liblimits.so"),
+def quick_start():
+    """What all machines' environments share. Python compiles each module once, and starts no idle threads."""
+    libraries = build.libraries()
+    return {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "NVIDIA_"))} | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(build.CACHE / "bytecode"),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(libraries), os.environ.get("PYTHONPATH")])),
-        "XDG_CACHE_HOME": str(cache),
-        "OPENBLAS_NUM_THREADS": "1",  # idle threads cost CPU time in every process
-        "STANDIN_STATE": str(state),
+        "OPENBLAS_NUM_THREADS": "1",
+        "LD_PRELOAD": str(libraries / "liblimits.so"),
+        "XDG_CACHE_HOME": str(build.CACHE / "home"),
         "STANDIN_BUILD": str(libraries),
         "STANDIN_RESULTS": str(build.results()),
+    }
+
+
+def _environment(state, machine):
+    return quick_start() | {
+        "PATH": f"{state / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": str(build.libraries() if machine.driver.installed else state),
+        "STANDIN_STATE": str(state),
         "STANDIN_MEMLOCK_BYTES": str(machine.host.memlock_bytes),
         "STANDIN_SHM_BYTES": str(machine.host.shm_bytes),
     }

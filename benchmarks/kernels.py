@@ -67,7 +67,8 @@ def rows(device: Device, rounds: int, only: str) -> Iterator[Row]:
         contests.append((*chains, f"clpeak {flag[2:]}", partial(clpeak, flag), 1.0))
     for reading, unit, ours, name, peer, target in contests:
         if only in name:
-            yield Row(reading, unit, name, in_turns(ours, peer, rounds), target)
+            turns = 1 if name.startswith("clpeak") else rounds  # it is slow to run, and never close
+            yield Row(reading, unit, name, in_turns(ours, peer, turns), target)
 
 
 def main() -> None:

@@ -51,7 +51,8 @@ def test_a_sweep_rises_smoothly_to_the_links_rate(tmp_path):
     assert rates == pytest.approx(sorted(rates), rel=0.02)
     assert rates[0] < 2 < 24 < rates[-1] < 31.5
     latency_us, half = (float(re.search(rf"{row} +([\d.]+)", done.stdout)[1]) for row in ("us", "peak at"))
-    assert half == pytest.approx(latency_us * rates[-1] * 1000, rel=0.25)
+    assert latency_us == pytest.approx(1024 / rates[0] / 1000, rel=0.05)
+    assert half == 1024 + 2048 * sum(rate < max(rates) / 2 for rate in rates)
 
 
 def test_csv_sums_the_devices_as_bandwidthtest_does(tmp_path):

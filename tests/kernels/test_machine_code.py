@@ -72,7 +72,7 @@ checker, buffer = words.Words(device), device.allocate(1004)
 checker.write(buffer, words.Pattern(), 1001)
 assert checker.check(buffer, words.Pattern(), 1001).words == 0
 assert checker.check(buffer, words.Pattern().inverse, 1001).words == 251
-fma.GPU_THREADS = 256
+fma.THREADS = 256
 assert not any(fma.time_chains(device, dtype, rounds=64).wrong for dtype in fma.TYPES)
 """
     assert oclgrind_complaints(code, tmp_path) == ""

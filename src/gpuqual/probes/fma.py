@@ -19,7 +19,7 @@ TYPES: dict[str, tuple[np.dtype[Any], str]] = {
 }
 SEEDS = 61  # a prime, so that threads which start alike run on different lanes
 ROUNDS = 4096
-GPU_THREADS, CPU_THREADS = 2048, 256  # for each multiprocessor
+THREADS = 2048  # for each multiprocessor
 
 # The factor is so near 1 that the last round still shows an error in the first.
 FACTOR, ADDEND = 1 - 1 / 8191.7, 1 / 2719.3
@@ -47,7 +47,7 @@ def time_chains(device: Device, dtype: str, rounds: int = ROUNDS) -> Result:
     facts, real = device.facts, TYPES[dtype][0]
     kernel = device.compile(KERNELS, **defines(facts, dtype))("fma_chains")
     chains, lanes = _chains(facts, real.itemsize), facts.vector_bytes // real.itemsize
-    threads = facts.multiprocessors * (CPU_THREADS if facts.is_cpu else GPU_THREADS)
+    threads = facts.multiprocessors * THREADS
     sizes = [1] if facts.is_cpu else sorted({min(size, kernel.max_group_size) for size in (128, 256)})
     starts = np.random.default_rng(0).uniform(1, 2, (chains, SEEDS, lanes)).astype(real)
     factor, addend = real.type(FACTOR), real.type(ADDEND)

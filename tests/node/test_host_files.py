@@ -72,6 +72,14 @@ def test_a_gpus_place_driver_and_state(tmp_path):
     assert facts.text("host.iommu") == "translated"
 
 
+def test_a_gpus_slot_is_its_own_or_that_of_the_nearest_bridge(tmp_path):
+    write(tmp_path, device(f"{PORT}/{GPU}") | {"sys/bus/pci/slots/7/address": PORT[:-2]})
+    bus = Bus(tmp_path)
+    assert bus.slot_of(bus.device(GPU)) == "7"
+    write(tmp_path, {"sys/bus/pci/slots/21/address": GPU[:-2]})
+    assert bus.slot_of(bus.device(GPU)) == "21"
+
+
 @pytest.mark.parametrize(
     ("tree", "virtual", "container"),
     [

@@ -134,6 +134,11 @@ class Bus:
     def of_kind(self, *kinds: str) -> list[PciDevice]:
         return [device for device in self._devices if device.kind in kinds]
 
+    def slot_of(self, device: PciDevice) -> str | None:
+        """The firmware's name for the slot that holds the device, or the nearest bridge above it."""
+        slots = {sysfs.text(file): file.parent.name for file in self._folder.parent.glob("slots/*/address")}
+        return next(filter(None, (slots.get(each.address[:-2]) for each in (device, *device.ancestors))), None)
+
     def in_use(self) -> Iterator[PciDevice]:
         """The GPUs, NICs and NVSwitches, and the bridges above the first two."""
         ends = self.of_kind("gpu", "nic")

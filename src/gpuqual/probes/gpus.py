@@ -35,7 +35,9 @@ def measure(context: Context) -> Iterator[Measurement]:
             yield failure
     yield measured("gpu.count", sum(vendor.value != "cpu" for vendor in found.find("gpu.vendor")))
     for address in found.find("gpu.pci_address"):
-        yield from present({"gpu.numa_node": bus.device(str(address.value)).numa_node}, gpu=address.labels["gpu"])
+        gpu, device = address.labels["gpu"], bus.device(str(address.value))
+        slot = None if found.find("gpu.slot", gpu=gpu) else bus.slot_of(device)
+        yield from present({"gpu.numa_node": device.numa_node, "gpu.slot": slot and f"PCIe slot {slot}"}, gpu=gpu)
 
 
 def _nvidia(context: Context, bus: Bus, found: Readings) -> Iterator[Measurement]:

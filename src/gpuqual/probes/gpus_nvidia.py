@@ -11,6 +11,7 @@ from gpuqual.devices.nvml import Card, DriverError, GpuFault
 from gpuqual.devices.pci import Bus
 from gpuqual.errors import HardwareError, SetupError
 from gpuqual.evidence import Measurement, Readings, measured
+from gpuqual.hardware.catalogue import find_model
 from gpuqual.probes.probe import Context
 from gpuqual.probes.sweep import patience, present, sweep
 
@@ -76,8 +77,8 @@ def _identity(gpu: _Gpu) -> Iterator[Measurement]:
         pci_id = f"{pci.pciDeviceId & 0xFFFF:04x}:{pci.pciDeviceId >> 16:04x}"
         yield from present({"gpu.pci_address": gpu.address, "gpu.pci_id": pci_id}, gpu=label)
     yield from present({"gpu.serial": card.get("Serial") or None}, gpu=label)
-    gpu.uuid = card.require("UUID")
-    yield from present({"gpu.uuid": gpu.uuid, "gpu.name": card.require("Name")}, gpu=label)
+    gpu.uuid, name = card.require("UUID"), card.require("Name")
+    yield from present({"gpu.uuid": gpu.uuid, "gpu.name": name}, gpu=label)
     memory, capability = card.get("MemoryInfo"), card.get("CudaComputeCapability")
     ecc, mig = card.get("EccMode"), card.get("MigMode")
     facts = {
@@ -93,6 +94,9 @@ def _identity(gpu: _Gpu) -> Iterator[Measurement]:
     }
     yield from present(facts, gpu=label)
     yield from present({"gpu.property": card.get("NumGpuCores") or None}, gpu=label, name="cuda_cores")
+    model = find_model(name)
+    module = card.get("ModuleId") if model and model.link_kind == "board" else None  # a plug-in card says 1
+    yield from present({"gpu.slot": None if module is None else f"module {module}"}, gpu=label)
     gpu.mig = bool(mig and mig[0])
     if gpu.mig:
         handles = (card.get("MigDeviceHandleByIndex", slot) for slot in range(card.get("MaxMigDeviceCount") or 0))

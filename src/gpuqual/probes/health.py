@@ -55,7 +55,9 @@ def _gpu(gpu: str, bus: Bus, phase: str, context: Context) -> Iterator[Measureme
 
 def _state(sensors: Sensors, phase: str) -> Iterator[Measurement]:
     sample = sensors.sample()
-    yield from present(sample.levels | (sensors.limits() if phase == "before" else {}))
+    yield from present(sample.levels)
+    if phase == "before":
+        yield from present(sensors.limits())
     if sample.events is not None:
         yield from (measured("gpu.clock_event", reason in sample.events, reason=reason) for reason in CLOCK_EVENTS)
 

@@ -30,6 +30,8 @@ def measure(context: Context) -> Iterator[Measurement]:
     locked, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     yield from present(
         {
+            "host.model": _model(root) or None,
+            "host.serial": sysfs.text(root / "sys/class/dmi/id/product_serial"),
             "host.cpu": model[1] if model else os.uname().machine,
             "host.cpus": len(re.findall(r"^processor\s*:", cpuinfo, re.MULTILINE)) or None,
             "host.kernel": sysfs.text(root / "proc/sys/kernel/osrelease"),
@@ -75,9 +77,13 @@ def _shm_bytes() -> int | None:
         return None
 
 
+def _model(root: Path) -> str:
+    parts = (sysfs.text(root / "sys/class/dmi/id" / name) for name in ("sys_vendor", "product_name"))
+    return " ".join(filter(None, parts))
+
+
 def _is_virtual(root: Path, cpuinfo: str) -> bool:
-    maker = " ".join(sysfs.text(root / "sys/class/dmi/id" / name) or "" for name in ("sys_vendor", "product_name"))
-    return bool(re.search(r"^flags\s*:.*\bhypervisor\b", cpuinfo, re.MULTILINE) or _HYPERVISORS.search(maker))
+    return bool(re.search(r"^flags\s*:.*\bhypervisor\b", cpuinfo, re.MULTILINE) or _HYPERVISORS.search(_model(root)))
 
 
 def _is_container(root: Path) -> bool:

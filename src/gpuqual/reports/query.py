@@ -18,6 +18,8 @@ _COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive process"}
 
 # A row is left out if a reading is absent. A name without a dot is a gpu.property, and ! marks a form below.
 _HOST = (
+    ("Model", "{host.model}"),
+    ("Serial", "{host.serial}"),
     ("CPU", "{host.cpu}"),
     ("Logical CPUs", "{host.cpus}"),
     ("Memory", "{host.memory_bytes!GiB}"),
@@ -32,6 +34,7 @@ _HOST = (
 _PLACE = (
     ("GPU", "{gpu.name}"),
     ("PCI address", "{gpu.pci_address}"),
+    ("Slot", "{gpu.slot}"),
     ("NUMA", "{gpu.numa_node}"),
     ("PCIe now", "Gen{pcie.generation} x{pcie.width}"),
     ("Serial", "{gpu.serial}"),
@@ -112,9 +115,10 @@ def tables(report: Report) -> list[Table]:
     found = [Table(f"Host {node.host}", ("", ""), _rows(node, _HOST))]
     if not (gpus := [gpu for gpu in node.gpus if gpu.name]):
         return found
-    places = [[gpu.index, *(_filled(gpu, form) or "" for _, form in _PLACE)] for gpu in gpus]
-    found.append(Table("Devices", ["", *(heading for heading, _ in _PLACE)], places))
-    alike: dict[tuple[str | None, tuple[Row, ...], tuple[tuple[str, ...], ...]], list[str]] = {}
+    columns = {heading: form for heading, form in _PLACE if any(_filled(gpu, form) for gpu in gpus)}
+    places = [[gpu.index, *(_filled(gpu, form) or "" for form in columns.values())] for gpu in gpus]
+    found.append(Table("Devices", ["", *columns], places))
+    alike: dict[tuple[str | None, tuple[Row, ...], tuple[tuple[str, str, str], ...]], list[str]] = {}
     for gpu in gpus:
         limits = tuple((each.name, f"{figure(each.value)} {each.unit}", each.source) for each in _ceilings(gpu))
         alike.setdefault((gpu.name, tuple(_rows(gpu, _PROPERTIES)), limits), []).append(gpu.index)

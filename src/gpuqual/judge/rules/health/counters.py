@@ -19,7 +19,8 @@ class Growth:
 
 def growth(readings: Readings, metric: str, **labels: str) -> Growth | None:
     """None if it did not grow, or was not read twice."""
-    before, after = (readings.last(metric, phase=phase, **labels) for phase in ("before", "after"))
+    by_phase = {reading.labels.get("phase"): reading for reading in readings.find(metric, **labels)}
+    before, after = by_phase.get("before"), by_phase.get("after")
     if before and after and after.number > before.number:
         return Growth(int(after.number - before.number), (before, after))
     return None

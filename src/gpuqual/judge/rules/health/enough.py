@@ -7,7 +7,6 @@ from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Inapplicable, Note, Proven
 from gpuqual.judge.rules.health.counters import highest
 from gpuqual.judge.rules.health.slots import ASPECTS, Slot, slots_of, spelt
-from gpuqual.judge.rules.inventory.bus import Bus
 from gpuqual.judge.rules.inventory.identity import listed
 
 
@@ -15,7 +14,7 @@ def judge(node: Node) -> Iterator[Note]:
     if node.is_cpu:
         yield Inapplicable("health", "the device is a CPU")
         return
-    slots = slots_of(node, Bus(node))
+    slots = slots_of(node)
     lacking: dict[str, list[Gpu]] = {}
     for gpu in node.gpus:
         if absent := list(_absent(gpu, next((slot for slot in slots if slot.gpu is gpu), None))):

@@ -7,7 +7,7 @@ from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 from gpuqual.judge.rules.inventory.blame import each_or_all
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import bus_of
 from gpuqual.judge.rules.inventory.identity import listed
 
 NOT_READY = Check(
@@ -44,7 +44,7 @@ def judge(node: Node) -> Iterator[Finding]:
     waiting = {gpu: state for gpu in node.gpus if (state := _unfinished(gpu))}
     manager, driver = node.last("fabric.version"), node.last("driver.version") or node.last("driver.module")
     stopped = bool(refusal or waiting)
-    if manager and driver and manager.value != driver.value and (stopped or Bus(node).of_kind("nvswitch")):
+    if manager and driver and manager.value != driver.value and (stopped or bus_of(node).of_kind("nvswitch")):
         # A manager that is already running keeps the fabric up, until its next start.
         outcome = "so CUDA cannot start" if stopped else "so it may not start again"
         message = f"The fabric manager is {manager.value} and the driver {driver.value}, {outcome}."

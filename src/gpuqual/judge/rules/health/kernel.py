@@ -11,7 +11,7 @@ from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.health.xids import Class, classify
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
 _BY_CLASS = "It depends on the code, and each finding gives it."
 XID = Check("kernel.xid", "health", "hardware", "The driver logged a GPU error", "NVIDIA's Xid catalogue", _BY_CLASS)
@@ -57,7 +57,7 @@ class _Event:
 
 
 def judge(node: Node) -> Iterator[Finding]:
-    bus = Bus(node)
+    bus = bus_of(node)
     on_gpus, on_switches = _events(node, "kernel.xid"), _events(node, "kernel.sxid")
     _blame_lone_application_error(node, bus, on_gpus)
     gpus = {address: _of_gpu(node, bus, address, events) for address, events in on_gpus.items()}

@@ -9,7 +9,6 @@ from gpuqual.judge.rule import Check, Note
 from gpuqual.judge.rules.health.path import EXPECTED, bottleneck
 from gpuqual.judge.rules.health.slots import ASPECTS, Aspect, Slot, slots_of, spelt
 from gpuqual.judge.rules.inventory.blame import each_or_all
-from gpuqual.judge.rules.inventory.bus import Bus
 from gpuqual.judge.rules.inventory.order import unchecked
 
 DEGRADED = {
@@ -42,7 +41,7 @@ _MAY_BE_WIRED = "If the link was ordered so, say it with pcie_width or pcie_gene
 
 
 def judge(node: Node) -> Iterator[Note]:
-    slots = slots_of(node, Bus(node))
+    slots = slots_of(node)
 
     def of_slot(slot: Slot) -> list[Finding]:
         return [finding for aspect in ASPECTS for finding in _judge(slot, aspect, slots)]

@@ -8,8 +8,8 @@ from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 from gpuqual.judge.rules.health.counters import counted
-from gpuqual.judge.rules.health.slots import ASPECTS, Aspect, Slot, present_state, slots_of, spelt
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.health.slots import ASPECTS, Aspect, Slot, is_amd, present_state, slots_of, spelt
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 from gpuqual.judge.rules.inventory.order import ordered
 
 EXPECTED = {
@@ -51,17 +51,17 @@ class _Choke:
 
 def bottleneck(slot: Slot, aspect: Aspect) -> _Choke | None:
     """The bridge that holds this GPU below what it needs. Upwards from the slot's port, bridges pair off into links."""
-    node, need = slot.node, slot.ordered(aspect) or slot.designed(aspect)
-    if not need or node.flag("host.virtual"):
+    bus, need = bus_of(slot.node), slot.ordered(aspect) or slot.designed(aspect)
+    if not need or slot.node.flag("host.virtual"):
         return None
     chokes = []
     for below, above in zip(slot.bridges[1::2], slot.bridges[2::2], strict=False):
-        ends = [end for bridge in (below, above) if (end := node.last(f"pcie.{aspect}_max", pci=bridge))]
-        now = present_state(aspect, node.find(f"pcie.{aspect}", pci=below))
+        ends = [end for bridge in (below, above) if (end := bus.at(bridge).last(f"pcie.{aspect}_max"))]
+        now = present_state(aspect, bus.at(below).find(f"pcie.{aspect}"))
         if len(ends) < 2:
             continue
         weaker = min(ends, key=lambda end: end.number)
-        if now and now.number < weaker.number and not _may_rest(slot, aspect, now):
+        if now and now.number < weaker.number and not _may_rest(bus, aspect, now):
             chokes.append(_Choke(below, now, weaker.number))
         else:
             chokes.append(_Choke(weaker.labels["pci"], weaker))
@@ -70,15 +70,15 @@ def bottleneck(slot: Slot, aspect: Aspect) -> _Choke | None:
     )
 
 
-def _may_rest(slot: Slot, aspect: Aspect, now: Measurement) -> bool:
+def _may_rest(bus: Bus, aspect: Aspect, now: Measurement) -> bool:
     """A switch keeps its uplink's speed, but an AMD card's own switch is slowed with the GPU."""
-    own_switch = (slot.node.text("pcie.id", pci=now.labels["pci"]) or "").startswith("1002:")
+    own_switch = is_amd(bus, now.labels["pci"])
     return aspect == "generation" and now.labels.get("phase") != "load" and (own_switch or now.number == 1)
 
 
 def judge(node: Node) -> Iterator[Finding]:
-    bus = Bus(node)
-    slots = slots_of(node, bus)
+    bus = bus_of(node)
+    slots = slots_of(node)
     for aspect in ASPECTS:
         behind: dict[str, tuple[_Choke, list[Slot]]] = {}
         for slot in slots:
@@ -87,7 +87,7 @@ def judge(node: Node) -> Iterator[Finding]:
         for choke, held in behind.values():
             yield _bridge(node, aspect, choke, held)
     if not node.flag("host.virtual"):
-        for address in fast_nics(node, bus):
+        for address in fast_nics(bus):
             yield from _nic(node, bus, address)
 
 
@@ -114,17 +114,17 @@ def _bridge(node: Node, aspect: Aspect, choke: _Choke, held: list[Slot]) -> Find
     )
 
 
-def fast_nics(node: Node, bus: Bus) -> list[str]:
+def fast_nics(bus: Bus) -> list[str]:
     """One function of each card that could serve a GPU. Management ports have a lane or four."""
     cards = {address[:-1]: address for address in reversed(bus.of_kind("nic"))}
-    return sorted(address for address in cards.values() if (node.number("pcie.width_max", pci=address) or 0) >= 8)
+    return sorted(address for address in cards.values() if (bus.at(address).number("pcie.width_max") or 0) >= 8)
 
 
 def _nic(node: Node, bus: Bus, address: str) -> Iterator[Finding]:
     port = next(bus.ancestors(address), None)
     for aspect in ASPECTS:
-        now, best = node.last(f"pcie.{aspect}", pci=address), node.number(f"pcie.{aspect}_max", pci=address)
-        offered = node.number(f"pcie.{aspect}_max", pci=port) if port else None
+        now, best = bus.at(address).last(f"pcie.{aspect}"), bus.at(address).number(f"pcie.{aspect}_max")
+        offered = bus.at(port).number(f"pcie.{aspect}_max") if port else None
         if aspect == "generation":  # a newer card in an older server is common, and often loses nothing
             best = min(best, offered) if best and offered else None
         if now and best and 0 < now.number < best:

@@ -8,7 +8,7 @@ from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 from gpuqual.judge.rules.health.counters import counted, growth
 from gpuqual.judge.rules.health.slots import Slot, slots_of
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
 _RESEAT = "The link's signal is poor. Power the host off, and reseat the card and its riser or cable."
 REPLAYS = Check(
@@ -32,14 +32,14 @@ _GROSS = 100
 
 
 def judge(node: Node) -> Iterator[Finding]:
-    bus = Bus(node)
+    bus = bus_of(node)
     limits: dict[str, int] = {}
-    for slot in slots_of(node, bus):
+    for slot in slots_of(node):
         replays = list(_replays(slot))
         yield from replays
         limits |= dict.fromkeys(filter(None, (None if replays else slot.address, *slot.bridges)), _per_minute(slot))
     for address, limit in limits.items():
-        yield from _errors(node, bus, address, limit)
+        yield from _errors(bus, address, limit)
 
 
 def _per_minute(slot: Slot) -> int:
@@ -54,17 +54,17 @@ def _replays(slot: Slot) -> Iterator[Finding]:
     limit, rise = _per_minute(slot), growth(slot.gpu, "pcie.replays")
     if rise and (rate := round(rise.count / rise.minutes)) > limit:
         message = f"{slot.name}: {rate:,} PCIe replays a minute during the run, where a sound link has {limit} at most."
-        severity = "fail" if rate > _GROSS * limit else "warn"
-        yield REPLAYS.finding(severity, slot.labels, message, observed=rate, limit=limit, cites=rise.cites)  # type: ignore[arg-type]
+        say = REPLAYS.fail if rate > _GROSS * limit else REPLAYS.warn
+        yield say(slot.labels, message, observed=rate, limit=limit, cites=rise.cites)
     elif rise := growth(slot.gpu, "pcie.replay_rollovers"):
         message = f"{slot.name}: replays made the PCIe link retrain {counted(rise.count, 'time')} during the run."
         yield REPLAYS.warn(slot.labels, message, observed=rise.count, limit=0, cites=rise.cites)
 
 
-def _errors(node: Node, bus: Bus, address: str, corrected_limit: int) -> Iterator[Finding]:
+def _errors(bus: Bus, address: str, corrected_limit: int) -> Iterator[Finding]:
     name = bus.name(address) if bus.gpu_at(address) else f"The PCIe bridge {address}"
     for kind, limit in (("fatal", 0), ("nonfatal", 0), ("correctable", corrected_limit)):
-        rise = growth(node, "pcie.errors", pci=address, kind=kind)
+        rise = growth(bus.at(address), "pcie.errors", kind=kind)
         if rise and rise.count / rise.minutes > limit:
             message = f"{name}: {counted(rise.count, f'{kind} PCIe error')} during the run."
             yield ERRORS.finding(

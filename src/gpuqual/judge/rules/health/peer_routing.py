@@ -7,7 +7,7 @@ from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 from gpuqual.judge.rules.health.path import fast_nics
 from gpuqual.judge.rules.health.slots import Slot, slots_of
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
 ACS = Check(
     "pcie.acs",
@@ -31,11 +31,11 @@ IOMMU = Check(
 
 
 def judge(node: Node) -> Iterator[Finding]:
-    bus = Bus(node)
-    slots = slots_of(node, bus)
+    bus = bus_of(node)
+    slots = slots_of(node)
     if node.flag("host.virtual") or not slots:
         return
-    nics = fast_nics(node, bus)
+    nics = fast_nics(bus)
     yield from _acs(node, bus, slots, nics)
     iommu = node.last("host.iommu")
     if iommu and iommu.value == "translated" and len(slots) > 1:
@@ -46,7 +46,7 @@ def judge(node: Node) -> Iterator[Finding]:
 def _acs(node: Node, bus: Bus, slots: list[Slot], nics: list[str]) -> Iterator[Finding]:
     gpus = [slot.address for slot in slots if slot.address]
     to_nics, to_gpus = _ports_between(bus, gpus, nics), _ports_between(bus, gpus, gpus)
-    states = [state for state in node.find("pcie.acs_enabled") if state.labels.get("pci") in to_nics | to_gpus]
+    states = [state for port in sorted(to_nics | to_gpus) for state in bus.at(port).find("pcie.acs_enabled")]
     if node.plan.live and to_nics | to_gpus and not states:
         yield ACS_UNREAD.info(node.labels, "ACS was not checked: only root can read it.")
     if not (enabled := [state for state in states if state.value]):

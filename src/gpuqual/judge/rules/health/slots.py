@@ -1,13 +1,14 @@
 """Each GPU's own PCIe link and the links above it, whether a driver or only lspci described them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from gpuqual.evidence import Labels, Measurement
 from gpuqual.hardware.catalogue import Model
 from gpuqual.hardware.ceilings import Ceilings
 from gpuqual.judge.node import Gpu, Node
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
 Aspect = Literal["width", "generation"]
 ASPECTS: tuple[Aspect, ...] = ("width", "generation")
@@ -41,7 +42,7 @@ class Slot:
 
     def _readings(self, metric: str) -> list[Measurement]:
         own = self.gpu.find(metric) if self.gpu else []
-        return own or (self.node.find(metric, pci=self.address) if self.address else [])
+        return own or (bus_of(self.node).at(self.address).find(metric) if self.address else [])
 
     def now(self, aspect: Aspect) -> Measurement | None:
         return present_state(aspect, self._readings(f"pcie.{aspect}"))
@@ -50,14 +51,14 @@ class Slot:
         """What both the card and its slot can do."""
         ends = [*self._readings(f"pcie.{aspect}_max")[-1:]]
         if self.bridges and not self.node.flag("host.virtual"):
-            ends += self.node.find(f"pcie.{aspect}_max", pci=self.bridges[0])
+            ends += bus_of(self.node).at(self.bridges[0]).find(f"pcie.{aspect}_max")
         return min((end.number for end in ends if end.number > 0), default=None)
 
     def designed(self, aspect: Aspect) -> float | None:
         """The least that the card needs to run as its maker specifies."""
         if self.model:
             return self.model.pcie_width_min if aspect == "width" else self.model.pcie_generation
-        own = self.node.number(f"pcie.{aspect}_max", pci=self.address) if self.address else None
+        own = bus_of(self.node).at(self.address).number(f"pcie.{aspect}_max") if self.address else None
         return own or self.best(aspect)
 
     def ordered(self, aspect: Aspect) -> int | None:
@@ -69,11 +70,12 @@ class Slot:
         return bool(self.model and self.model.link_kind in ("board", "xgmi"))
 
 
-def slots_of(node: Node, bus: Bus) -> list[Slot]:
-    found = []
+@lru_cache(maxsize=1)
+def slots_of(node: Node) -> list[Slot]:
+    bus, found = bus_of(node), []
     for gpu in filter(uses_pcie, node.gpus):
         address = gpu.text("gpu.pci_address")
-        bridges = _above_card(node, bus, address) if address else ()
+        bridges = _above_card(bus, address) if address else ()
         found.append(Slot(node, gpu, address, str(gpu), gpu.labels, gpu.model, bridges))
     for address in () if node.plan.live else bus.of_kind("gpu"):
         model = bus.model_at(address)
@@ -83,8 +85,10 @@ def slots_of(node: Node, bus: Bus) -> list[Slot]:
     return found
 
 
-def _above_card(node: Node, bus: Bus, address: str) -> tuple[str, ...]:
+def is_amd(bus: Bus, address: str) -> bool:
+    return (bus.at(address).text("pcie.id") or "").startswith("1002:")
+
+
+def _above_card(bus: Bus, address: str) -> tuple[str, ...]:
     """An AMD card has a switch of its own, and the GPU's readings are those of that switch's uplink."""
-    return tuple(
-        each for each in bus.ancestors(address) if not (node.text("pcie.id", pci=each) or "").startswith("1002:")
-    )
+    return tuple(each for each in bus.ancestors(address) if not is_amd(bus, each))

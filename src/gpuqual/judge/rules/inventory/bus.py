@@ -1,10 +1,14 @@
 """The PCI tree, as the evidence gives it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
-from gpuqual.evidence import Labels, Measurement
+from gpuqual.evidence import METRICS, Labels, Measurement, Readings
 from gpuqual.hardware.catalogue import Model, find_model_by_pci_id
 from gpuqual.judge.node import Gpu, Node
+
+_PCIE_METRICS = [metric for metric in METRICS if metric.startswith("pcie.")]
 
 
 class Bus:
@@ -13,6 +17,12 @@ class Bus:
         self._kinds = {each.labels["pci"]: each for each in node.find("pcie.kind") if "pci" in each.labels}
         self._parents = {each.labels.get("pci"): str(each.value) for each in node.find("pcie.parent")}
         self._gpus = {address: gpu for gpu in node.all_gpus if (address := gpu.text("gpu.pci_address"))}
+        self._devices: defaultdict[str | None, Readings] = defaultdict(Readings)
+        for reading in (each for metric in _PCIE_METRICS for each in node.find(metric)):
+            self._devices[reading.labels.get("pci")].add(reading)
+
+    def at(self, address: str) -> Readings:
+        return self._devices[address]
 
     def of_kind(self, kind: str) -> list[str]:
         return [address for address, reading in self._kinds.items() if reading.value == kind]
@@ -24,7 +34,7 @@ class Bus:
         return self._gpus.get(address)
 
     def model_at(self, address: str) -> Model | None:
-        return find_model_by_pci_id(self._node.text("pcie.id", pci=address) or "")
+        return find_model_by_pci_id(self.at(address).text("pcie.id") or "")
 
     def ancestors(self, address: str) -> Iterator[str]:
         """The bridges above a device, nearest first."""
@@ -41,3 +51,9 @@ class Bus:
         """To start a message about a GPU with."""
         gpu = self.gpu_at(address)
         return str(gpu) if gpu else f"The GPU at {address}"
+
+
+@lru_cache(maxsize=1)
+def bus_of(node: Node) -> Bus:
+    """Many rules need it, and nodes are judged one after another."""
+    return Bus(node)

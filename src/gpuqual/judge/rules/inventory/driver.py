@@ -6,7 +6,7 @@ from gpuqual.evidence import Measurement
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import bus_of
 
 MISSING = Check(
     "driver.missing",
@@ -54,7 +54,7 @@ def _failure(node: Node, error: Measurement) -> Finding:
     said = str(error.value).rstrip(".")
     match error.labels.get("cause"):
         case "missing":
-            count = len(Bus(node).of_kind("gpu"))
+            count = len(bus_of(node).of_kind("gpu"))
             seen = f"The PCI bus has {count} GPU{'s' * (count != 1)}, but" if count else "No GPU can be used:"
             withheld = node.flag("host.container") and node.find("driver.module")
             action = (

@@ -57,11 +57,17 @@ def judge(node: Node) -> Iterator[Note]:
         message = f"MIG is on for {listed(sliced)}: at most one instance of each is tested."
         labels = sliced[0].labels if len(sliced) == 1 else node.labels
         yield MIG.warn(labels, message, cites=[gpu.last("gpu.mig_enabled") for gpu in sliced])
-    for metric, what in (("gpu.serial", "serial number"), ("gpu.vbios", "VBIOS version")):
-        if lacking := [gpu for gpu in gpus if not gpu.find(metric)]:
-            has_none = metric == "gpu.serial" and all("geforce" in str(gpu.name).lower() for gpu in lacking)
-            message = f"The evidence has no {what} for {listed(lacking)}."
-            yield UNIDENTIFIED.finding("info" if has_none else "warn", node.labels, message)
+    if all(gpu.find("gpu.memory_bytes") for gpu in gpus):  # else the area's own gap says more
+        yield from _unidentified(node, gpus)
+
+
+def _unidentified(node: Node, gpus: list[Gpu]) -> Iterator[Finding]:
+    no_serial, no_vbios = ([gpu for gpu in gpus if not gpu.find(metric)] for metric in ("gpu.serial", "gpu.vbios"))
+    if no_serial or no_vbios:
+        what = " or ".join(["serial number"] * bool(no_serial) + ["VBIOS version"] * bool(no_vbios))
+        message = f"The evidence has no {what} for {listed([gpu for gpu in gpus if gpu in no_serial + no_vbios])}."
+        has_none = not no_vbios and all("geforce" in str(gpu.name).lower() for gpu in no_serial)
+        yield UNIDENTIFIED.finding("info" if has_none else "warn", node.labels, message)
 
 
 def listed(gpus: Sequence[Gpu]) -> str:

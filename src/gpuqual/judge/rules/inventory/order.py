@@ -10,7 +10,7 @@ from gpuqual.judge.outcomes import RUN
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
 from gpuqual.judge.rules.inventory.blame import each_or_all
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import bus_of
 from gpuqual.judge.rules.inventory.identity import LEAST_MEMORY_SHARE, gibibytes
 
 _ASK_VENDOR = "Ask the vendor for what was ordered, or correct the expectation."
@@ -59,7 +59,7 @@ def judge(node: Node) -> Iterator[Note]:
 
 def _count(node: Node, wanted: int) -> Iterator[Note]:
     """GPUs that CUDA_VISIBLE_DEVICES hides are there; those that the system withholds have no name, and are not."""
-    counted, on_bus = node.last("gpu.count"), len(Bus(node).of_kind("gpu"))
+    counted, on_bus = node.last("gpu.count"), len(bus_of(node).of_kind("gpu"))
     named = sum(bool(gpu.name) and not gpu.is_cpu and not gpu.find("gpu.fault") for gpu in node.all_gpus)
     if node.find("driver.error") and not named:
         found, whole = on_bus, False
@@ -72,10 +72,8 @@ def _count(node: Node, wanted: int) -> Iterator[Note]:
         yield unchecked(node, "gpus")
     elif found < wanted or (found > wanted and len(node.gpus) > wanted):
         message = f"{wanted} GPU{' was' if wanted == 1 else 's were'} ordered, and {found} found."
-        severity, action = ("fail", COUNT.action) if found < wanted else ("warn", _ASK_VENDOR)
-        yield COUNT.finding(
-            severity, node.labels, message, action=action, observed=found, limit=wanted, cites=[counted]
-        )  # type: ignore[arg-type]
+        say, action = (COUNT.fail, COUNT.action) if found < wanted else (COUNT.warn, _ASK_VENDOR)
+        yield say(node.labels, message, action=action, observed=found, limit=wanted, cites=[counted])
 
 
 def _driver(node: Node, wanted: str) -> Iterator[Note]:

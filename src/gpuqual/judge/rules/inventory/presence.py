@@ -6,7 +6,7 @@ from gpuqual.evidence import Measurement
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
-from gpuqual.judge.rules.inventory.bus import Bus
+from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 from gpuqual.judge.rules.inventory.driver import MISSING
 
 NONE = Check(
@@ -66,7 +66,7 @@ _PASSED_THROUGH = ("vfio-pci", "pci-stub", "pciback", "nvgrace_gpu_vfio_pci")
 
 
 def judge(node: Node) -> Iterator[Note]:
-    bus = Bus(node)
+    bus = bus_of(node)
     notes: list[Note] = [note for gpu in node.all_gpus for note in _silent(node, bus, gpu)]
     notes += _unlisted(node, bus)
     notes += _short_baseboard(node, bus)
@@ -81,7 +81,7 @@ def _silent(node: Node, bus: Bus, gpu: Gpu) -> Iterator[Note]:
     labels, name = (bus.labels(str(address.value)), f"{gpu} at {address.value}") if address else (gpu.labels, str(gpu))
     faults = gpu.find("gpu.fault")
     gone = [fault for fault in faults if fault.value == "lost"]
-    gone += [each for each in node.find("pcie.responding", pci=address and str(address.value)) if not each.value]
+    gone += [each for each in bus.at(str(address and address.value)).find("pcie.responding") if not each.value]
     if gone:
         yield LOST.fail(labels, f"{name}: it {_left(gone[0])}.", cites=[gone[0], address])
     elif own := next((fault for fault in faults if fault.value != "blocked"), None):

@@ -12,7 +12,7 @@ from gpuqual.cluster.launchers.processes import last_words
 from gpuqual.cluster.wire import Reply, Stream
 from gpuqual.evidence import Measurement
 
-SILENCE_SECONDS = 60  # an agent speaks every two
+SILENCE_SECONDS = 45  # an agent speaks every two
 _PARTING_SECONDS = 10  # for a launcher to end by itself, once all have answered
 _CHECK_SECONDS = 0.2
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from gpuqual.hostlist import fold, in_order
 from gpuqual.judge.fabric.blame import MOST_TRIALS, Blame
@@ -78,6 +79,8 @@ class _HostPairing:
         for host in waiting:
             if host in self._free and (partner := self._good_partner(host) if self._good else self._any(host, waiting)):
                 self._take(host, partner)
+        if len(self._place) == 3 and not self._pairs:  # any two pairs share a host, whose fault would set the standard
+            return [list(pair) for pair in combinations(self._place, 2) if pair[1] not in self._blame.met(pair[0])][:1]
         return self._pairs
 
     def _take(self, one: str, other: str) -> None:

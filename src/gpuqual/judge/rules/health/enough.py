@@ -48,7 +48,8 @@ def _absent(gpu: Gpu, slot: Slot | None) -> Iterator[str]:
 
 
 def _summary(node: Node, slots: list[Slot]) -> str:
-    parts = ["no uncorrected ECC errors"] if node.find("ecc.errors") else []
+    counts = node.find("ecc.errors", kind="uncorrected", scope="volatile")
+    parts = ["no recent uncorrected ECC errors"] if counts and not any(count.value for count in counts) else []
     states = [[slot.now(aspect) for slot in slots] for aspect in ASPECTS]
     if widths := [state.number for state in states[0] if state]:
         loaded = [state.number for state in states[1] if state and state.labels.get("phase") == "load"]

@@ -15,7 +15,6 @@ class Lines(Workload):
 
     dtype = "fp64"
     headers = ("lines.h",)
-    long_threads = True
     unknowns: ClassVar[int]  # these three are for one row
     entries: ClassVar[int]
     factors: ClassVar[int]

@@ -28,12 +28,17 @@ typedef u32 uvec __attribute__((ext_vector_type(WIDTH)));
 #define TARGET(type) GLOBAL type* RESTRICT
 #define COLUMNS (N / WIDTH)
 
+// On a grid, a GPU's thread takes one column, and a CPU's takes them all, which spares it most of the index arithmetic.
+#define ACROSS (IS_CPU ? 1 : COLUMNS)  // the threads on one row
+#define ALONG(x, first) for (int x = first; x < (first) + COLUMNS / ACROSS; x++)
+
 #if IS_CPU
-#define PUT(pointer, value) STREAM_STORE(pointer, value)  // spares reading the cache line first
+// Streaming spares reading a cache line before it is written, but is slow for part of a line.
+#define PUT(pointer, value) (sizeof(vec) >= 64 ? (void)STREAM_STORE(pointer, value) : (void)(*(pointer) = (value)))
 #define PREFETCH(pointer) __builtin_prefetch(pointer)
 #else
 #define PUT(pointer, value) (*(pointer) = (value))
-#define PREFETCH(pointer)
+#define PREFETCH(pointer) (void)(pointer)
 #endif
 
 #if GROUP == 1
@@ -41,6 +46,15 @@ typedef u32 uvec __attribute__((ext_vector_type(WIDTH)));
 #else
 #define MEET() BARRIER()
 #endif
+
+DEVICE vec root(vec v) {
+#if WIDTH == 1
+    return sqrt(v);
+#else
+    EACH(lane, WIDTH) v[lane] = __builtin_sqrt(v[lane]);  // PoCL's sqrt() is a library call
+    return v;
+#endif
+}
 
 DEVICE int wrap(int i, int n) { return i < 0 ? i + n : i >= n ? i - n : i; }
 
@@ -64,7 +78,7 @@ DEVICE vec around(GLOBAL const vec* row, int x, int shift) {
 
 // The largest power of two that divides n, up to `most`.
 #define POWER_IN(n, most) (((n) | (most)) & -((n) | (most)))
-#define TILE_X (IS_CPU ? COLUMNS : POWER_IN(COLUMNS, 32))
+#define TILE_X POWER_IN(ACROSS, 32)
 #define TILE_Y POWER_IN(N, IS_CPU ? 32 : GROUP / 32)
 
 typedef struct {
@@ -74,7 +88,7 @@ typedef struct {
 // Where a thread begins its walk of DEPTH cells along z in a cube. Threads go tile by tile, so that the rows above and
 // below are in the cache.
 DEVICE Place place_in_cube(u32 thread) {
-    const u32 tiles = COLUMNS / TILE_X, layers = N / DEPTH, tile = thread / (TILE_X * TILE_Y);
+    const u32 tiles = ACROSS / TILE_X, layers = N / DEPTH, tile = thread / (TILE_X * TILE_Y);
     Place place;
     place.x = tile % tiles * TILE_X + thread % TILE_X;
     place.y = tile / tiles / layers * TILE_Y + thread / TILE_X % TILE_Y;

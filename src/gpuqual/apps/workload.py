@@ -14,7 +14,7 @@ from gpuqual.apps.field import Field, Values
 from gpuqual.devices.device import Argument, Array, Device, Work
 from gpuqual.errors import Skip
 
-GROUP_SIZES = (128, 64, 256)  # the first is base's
+GROUP_SIZES = (128, 64, 256)  # on a GPU; the first is base's. A CPU's threads are long, and each is a group.
 REPEATABILITY = "repeatability"
 
 
@@ -65,14 +65,14 @@ class Workload(ABC):
     headers: ClassVar[tuple[str, ...]] = ()
     gpu_depths: ClassVar[tuple[int, ...]] = (1,)  # base takes the first, and peak tries the others
     cpu_depths: ClassVar[tuple[int, ...]] = (1,)
-    cpu_vector_bytes: ClassVar[int] = 64  # a cache line
-    long_threads: ClassVar[bool] = False  # a CPU then runs them in groups of one
+    cpu_vector_bytes: ClassVar[int | None] = 64  # a cache line; None is one register, for kernels that crowd them
 
     def __init__(self, device: Device, size: Size) -> None:
         self.device, self.n, self.steps = device, size.n, size.steps
         self.is_cpu = device.facts.is_cpu
         self.real = np.dtype(np.float32 if self.dtype == "fp32" else np.float64)
-        self.width = math.gcd(self.cpu_vector_bytes // self.real.itemsize, self.edge) if self.is_cpu else 1
+        lanes = (self.cpu_vector_bytes or device.facts.vector_bytes) // self.real.itemsize
+        self.width = math.gcd(lanes, self.edge) if self.is_cpu else 1
         self.results: list[Field] = []  # what must be the same, bit for bit, after every run
         self._starts: list[tuple[Field, Field | None]] = []
 
@@ -130,11 +130,11 @@ class Workload(ABC):
 
     def tunings(self) -> tuple[list[int], list[int]]:
         """The group sizes and the depths to try, base's first."""
-        fitting = [size for size in GROUP_SIZES if size <= self.device.facts.max_group_size]
+        fitting = [1] if self.is_cpu else [size for size in GROUP_SIZES if size <= self.device.facts.max_group_size]
         if not fitting:
             raise Skip(f"the device cannot run groups of {min(GROUP_SIZES)} threads")
         depths = (math.gcd(depth, self.edge) for depth in (self.cpu_depths if self.is_cpu else self.gpu_depths))
-        return [1] if self.is_cpu and self.long_threads else fitting, list(dict.fromkeys(depths))
+        return fitting, list(dict.fromkeys(depths))
 
     def base(self) -> Tuning:
         group_sizes, depths = self.tunings()
@@ -170,9 +170,11 @@ class Kernels:
         """A launch in which each thread has DEPTH vectors of the `count` cells."""
         return self.threads(name, count // (self._workload.width * self.tuning.depth), *arguments)
 
-    def in_turns(self, name: str, count: int, first: Field, second: Field, *others: Field) -> list[list[Work]]:
-        """Two steps over cells: from `first` into `second`, and back."""
-        return [[self.cells(name, count, *pair, *others)] for pair in ((first, second), (second, first))]
+    def in_turns(self, name: str, first: Field, second: Field, *others: Field) -> list[list[Work]]:
+        """Two steps over a grid: from `first` into `second`, and back. A CPU's thread takes whole rows."""
+        workload = self._workload
+        count = workload.units // (self.tuning.depth * (workload.edge if workload.is_cpu else 1))
+        return [[self.threads(name, count, *pair, *others)] for pair in ((first, second), (second, first))]
 
     def _passed(self, argument: Field | int | float) -> Argument:
         if isinstance(argument, Field):

@@ -17,7 +17,7 @@ from gpuqual.probes.roofline import Roofline, measured_roofline, rated_roofline
 SIZES = ("test", "full")
 TUNES = {"base": ("base",), "peak": ("peak",), "both": ("base", "peak")}
 
-_FULL_SIZE_BYTES = 6 * 10**9
+FULL_SIZE_BYTES = 6 * 10**9
 # An A100's is 31 s. Three runs at about twice the roofline must leave the other areas their part of 15 minutes.
 _MOST_ROOFLINE_SECONDS = 70
 
@@ -49,8 +49,8 @@ def measure(context: Context, earlier: Sequence[Earlier] = ()) -> Iterator[Measu
 
 
 def _too_weak(device: Device, rated: Roofline | None) -> str | None:
-    if device.free_bytes() < _FULL_SIZE_BYTES:
-        return f"the full size needs {_FULL_SIZE_BYTES / 1e9:.0f} GB of free memory"
+    if device.free_bytes() < FULL_SIZE_BYTES:
+        return f"the full size needs {FULL_SIZE_BYTES / 1e9:.0f} GB of free memory"
     workloads = (kind(device, kind.full_size) for kind in suite.WORKLOADS.values())
     if rated and sum(_least_seconds(workload, rated) for workload in workloads) > _MOST_ROOFLINE_SECONDS:
         return "at its rated speed the full size would take too long for this level"

@@ -91,7 +91,7 @@ def _scores(devices: list[_Device]) -> Table:
                     "Device": name,
                     "Tuning": tune,
                     "Size": sized[-1].labels.get("size", ""),
-                    "Score": "none" if score is None else _three_digits(score),
+                    "Score": "none" if score is None else f"{score:.3f}" if score >= 0.1 else _three_digits(score),
                     "Printed score": figure(own.number("apps.score_stated", tune=tune)),
                     "Against the baseline": f"{statistics.geometric_mean(baseline.values()):.3f}" if worst else "",
                     "Slowest against it": f"{worst}, {baseline[worst]:.3f}" if worst else "",

@@ -17,7 +17,6 @@ class AtomPairs(Workload):
     test_size, full_size = Size(8, 100), Size(40, 250)
     bytes_per_unit, flop_per_unit = 0, 20
     gpu_depths = (16, 8, 32)
-    long_threads = True
 
     @property
     def edge(self) -> int:

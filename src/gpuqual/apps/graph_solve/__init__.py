@@ -18,7 +18,6 @@ class GraphSolve(Workload):
     dtype = "fp64"
     test_size, full_size = Size(15, 160), Size(23, 800)
     bytes_per_unit, flop_per_unit = 300, 44
-    long_threads = True
 
     @property
     def edge(self) -> int:

@@ -37,7 +37,7 @@ class HaloTiles(Workload):
         self._outbox, self._inbox = (self.variable((2, TILES * side * side)) for _ in range(2))
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        turns = kernels.in_turns("smooth", self.units, self._u, self._next)
+        turns = kernels.in_turns("smooth", self._u, self._next)
         return [[*self._exchange(kernels, u), *turn] for u, turn in zip((self._u, self._next), turns, strict=True)]
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:
@@ -47,10 +47,11 @@ class HaloTiles(Workload):
 
     def _exchange(self, kernels: Kernels, u: Field) -> Iterator[Work]:
         outbox, inbox = self._outbox, self._inbox
+        threads = outbox.shape[1] // (self.edge + 2 if self.is_cpu else 1)
         for axis in range(3):
-            yield kernels.threads("pack", outbox.shape[1], u, outbox, axis)
+            yield kernels.threads("pack", threads, u, outbox, axis)
             yield partial(self.device.copy, inbox.buffer, outbox.buffer, outbox.buffer.nbytes)
-            yield kernels.threads("unpack", inbox.shape[1], inbox, u, axis)
+            yield kernels.threads("unpack", threads, inbox, u, axis)
 
     def _cells(self, factor: complex, tiles: slice) -> Array:
         x, y, z = (axis.reshape(4, -1) for axis in self._wave.axes)

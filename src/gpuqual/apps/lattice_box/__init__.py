@@ -27,7 +27,7 @@ class LatticeBox(Workload):
         self._next = self.variable(self._f.shape)
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        return kernels.in_turns("stream_and_collide", self.units, self._f, self._next)
+        return kernels.in_turns("stream_and_collide", self._f, self._next)
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:
         k = self._wave.k

@@ -15,7 +15,6 @@ class PentaSweep(Workload):
     test_size, full_size = Size(96, 30), Size(384, 1000)
     bytes_per_unit, flop_per_unit = 48, 27
     cpu_depths = (8, 4, 16)
-    long_threads = True
 
     def prepare(self) -> None:
         self._angles = np.pi * (max(self.n // 32, 1) + np.arange(3)) / (self.n + 1)
@@ -24,7 +23,8 @@ class PentaSweep(Workload):
         self._factors = self.table(_factorise(self.n))
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        (there,), (back,) = kernels.in_turns("sweep", self.n**2, self._u, self._next, self._factors)
+        pairs = (self._u, self._next), (self._next, self._u)
+        there, back = (kernels.cells("sweep", self.n**2, *pair, self._factors) for pair in pairs)
         return [[there, back, there], [back, there, back]]
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:

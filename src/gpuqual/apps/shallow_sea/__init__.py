@@ -11,6 +11,7 @@ from gpuqual.devices.device import Array, Work
 
 WAVE = 0.5
 CORIOLIS = 0.01
+MARGIN = 48  # unused values after each row, or rows a power of two apart would fight for the same cache sets
 
 
 class ShallowSea(Workload):
@@ -18,19 +19,23 @@ class ShallowSea(Workload):
     dtype = "fp64"
     test_size, full_size = Size(512, 150), Size(8192, 1000)
     bytes_per_unit, flop_per_unit = 48, 22
-    gpu_depths, cpu_depths = (16, 8, 32), (2, 1, 4)
+    gpu_depths, cpu_depths = (16, 8, 32), (4, 2, 8)
 
     @property
     def units(self) -> int:
         return self.n**2
 
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"MARGIN": MARGIN}
+
     def prepare(self) -> None:
         self._wave = Wave(self.n, self.n // 16 + 1, self.n // 8 + 1)
-        self._state = self.result((self.n, 3, self.n), partial(self._fields, (1, 0, 0)))
+        self._state = self.result((self.n, 3, self.n + MARGIN), partial(self._fields, (1, 0, 0)))
         self._next = self.variable(self._state.shape)
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        return kernels.in_turns("advance", self.units, self._state, self._next)
+        return kernels.in_turns("advance", self._state, self._next)
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:
         """For one wave a shift by a cell is a factor, so the scheme runs on three complex numbers."""
@@ -43,4 +48,7 @@ class ShallowSea(Workload):
         yield Residual("solution", self._state.error(partial(self._fields, (h, u, v))), 1e-10)
 
     def _fields(self, amplitudes: tuple[complex, ...], rows: slice) -> Array:
-        return np.stack([self._wave.values(rows, amplitude) for amplitude in amplitudes], axis=1)
+        fields = np.zeros((rows.stop - rows.start, 3, self.n + MARGIN))
+        for field, amplitude in enumerate(amplitudes):
+            fields[:, field, : self.n] = self._wave.values(rows, amplitude)
+        return fields

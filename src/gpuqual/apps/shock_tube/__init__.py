@@ -19,7 +19,7 @@ class ShockTube(Workload):
     dtype = "fp64"
     test_size, full_size = Size(160, 256), Size(3200, 5120)
     bytes_per_unit, flop_per_unit = 64, 150
-    gpu_depths, cpu_depths = (16, 8, 32), (4, 2, 8)
+    gpu_depths, cpu_depths = (16, 8, 32), (2, 1, 4)
 
     @property
     def units(self) -> int:
@@ -35,7 +35,7 @@ class ShockTube(Workload):
         self._next = self.variable(shape)
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        turns = (kernels.in_turns("advance", self.units, tube, self._next) for tube in self._tubes)
+        turns = (kernels.in_turns("advance", tube, self._next) for tube in self._tubes)
         return [step for pair in turns for step in pair * (self.steps // 4)]
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:

@@ -18,7 +18,7 @@ class SoundWave(Workload):
     dtype = "fp32"
     test_size, full_size = Size(96, 40), Size(512, 2000)
     bytes_per_unit, flop_per_unit = 16, 33
-    gpu_depths, cpu_depths = (32, 16, 64), (1, 2)
+    gpu_depths, cpu_depths = (16, 8, 32), (1, 2)
 
     def prepare(self) -> None:
         n = self.n
@@ -26,11 +26,11 @@ class SoundWave(Workload):
         curvature = sum(2 * weight * (1 - np.cos(reach * wave.k)).sum() for reach, weight in enumerate(WEIGHTS, 1))
         self._frequency = 2 * np.arcsin(np.sqrt(SPEED_SQUARED * curvature) / 2)
         self._u = self.result((n,) * 3, partial(self._exact, 0))
-        self._older = self.variable(self._u.shape, partial(self._exact, -1))
+        self._older = self.result(self._u.shape, partial(self._exact, -1))
         self._speed2 = self.constant(self._u.shape, lambda _: np.array(SPEED_SQUARED))
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
-        return kernels.in_turns("leap", self.units, self._u, self._older, self._speed2)
+        return kernels.in_turns("leap", self._u, self._older, self._speed2)
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:
         # Rounding shifts the phase a little in every step.

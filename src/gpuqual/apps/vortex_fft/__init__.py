@@ -21,14 +21,13 @@ class VortexFft(Workload):
     test_size, full_size = Size(32, 60), Size(256, 400)
     bytes_per_unit = 288
     headers = ("vortex_fft/fft.h",)
-    long_threads = True
 
     def __init__(self, device: Device, size: Size) -> None:
         super().__init__(device, size)
         self.flop_per_unit = 120 + 135 * math.log2(self.n)
         self._half = self.n // 3 + 1
         self._kept = 2 * self._half - 1
-        self._plane = -(-self._kept * self._half // 8) * 8  # padded to whole groups of lines
+        self._plane = -(-self._kept * self._half // self.n) * self.n  # padded, to fill whole groups
 
     @property
     def constants(self) -> dict[str, int]:

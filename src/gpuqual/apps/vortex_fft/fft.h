@@ -28,17 +28,17 @@ DEVICE void radix4(LOCAL Complex* lines, SOURCE(double2) roots, int gap, int roo
     SHARED_OUT(butterfly, N / 4) {
         int j = butterfly & (gap - 1), first = (butterfly - j) * 4 + j;
         Complex z[4];
-        double2 root[4];
+        double2 turn[4];
         EACH(m, 4) z[m] = POINT(first + m * gap);
-        EACH(m, 3) root[m + 1] = roots[(m + 1) * j * root_step];
-        if (sign < 0) EACH(m, 3) z[m + 1] = times(z[m + 1], root[m + 1].x, -root[m + 1].y);
+        EACH(m, 3) turn[m + 1] = roots[(m + 1) * j * root_step];
+        if (sign < 0) EACH(m, 3) z[m + 1] = times(z[m + 1], turn[m + 1].x, -turn[m + 1].y);
         Complex evens = plus(z[0], z[2]), odds = plus(z[1], z[3]), near = minus(z[0], z[2]), far = minus(z[1], z[3]);
         far = sign > 0 ? complex_of(-far.im, far.re) : complex_of(far.im, -far.re);
         z[0] = plus(evens, odds);
         z[1] = plus(near, far);
         z[2] = minus(evens, odds);
         z[3] = minus(near, far);
-        if (sign > 0) EACH(m, 3) z[m + 1] = times(z[m + 1], root[m + 1].x, root[m + 1].y);
+        if (sign > 0) EACH(m, 3) z[m + 1] = times(z[m + 1], turn[m + 1].x, turn[m + 1].y);
         EACH(m, 4) POINT(first + m * gap) = z[m];
     }
     MEET();

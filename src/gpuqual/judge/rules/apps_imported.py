@@ -8,7 +8,6 @@ from gpuqual.evidence import Measurement, Readings
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Check, Note, Proven
-from gpuqual.judge.speed import amount
 
 AREA = "apps"
 
@@ -53,8 +52,15 @@ def judge_imported(node: Node) -> Iterator[Note]:
     if len(scored) < len(node.gpus):
         reason = f"the imported application results cover {len(scored)} of {len(node.gpus)} GPUs"
         yield Gap(AREA, node.labels, reason, "Add a result for each GPU.")
-    scores = ", ".join(f"{each.labels.get('tune')} {amount(each.number)}" for each in scored[-1].find("apps.score"))
-    yield Proven(AREA, f"an imported result of {len(scored[-1].find('apps.verified'))} workloads; recomputed: {scores}")
+    yield Proven(AREA, _summary(scored[-1]))
+
+
+def _summary(result: Readings) -> str:
+    scores = []
+    for score in result.find("apps.score"):
+        stated = result.number("apps.score_stated", tune=score.labels.get("tune"))
+        scores.append(f"{score.labels.get('tune')} {score.number:.3f}" + (f" (printed {stated:g})" if stated else ""))
+    return f"an imported result of {len(result.find('apps.verified'))} workloads scores {' and '.join(scores)}"
 
 
 def _scores(node: Node, result: Readings) -> Iterator[Note]:
@@ -68,7 +74,7 @@ def _scores(node: Node, result: Readings) -> Iterator[Note]:
         low, high = map(statistics.geometric_mean, zip(*ranges, strict=True))
         least, most = _unrounded(stated)
         if least > high or most < low:
-            message = f"The imported {tune} score is {stated.value}, but its table gives {score.number:.4g}."
+            message = f"The imported {tune} score is {stated.value}, but its table gives {score.number:.3f}."
             yield INCONSISTENT.fail(node.labels, message, observed=stated.value, limit=score.value, cites=[stated])
 
 

@@ -85,3 +85,9 @@ def test_no_finding_is_ever_lost():
     findings = [found(code, gpu=gpu) for code in sorted(CHECKS) for gpu in (0, 1)]
     causes = diagnose(node(inventory()), findings)
     assert len(causes) < len(findings) == sum(1 + len(cause.explains) for cause in causes)
+
+
+def test_the_iommu_explains_a_hang_of_all_gpus_and_not_of_one():
+    iommu = found("host.iommu", "warn")
+    assert joined(iommu, found("probe.hung", area="nvlink")) == {"host.iommu": ["probe.hung"]}
+    assert len(joined(iommu, found("probe.hung", area="memory", gpu=1))) == 2

@@ -70,6 +70,10 @@ def _collective(cause: _Suspect, symptom: _Suspect) -> bool:
     return symptom.finding.area in ("nvlink", "nccl", "training")
 
 
+def _no_one_gpu(cause: _Suspect, symptom: _Suspect) -> bool:
+    return not symptom.gpus and _collective(cause, symptom)
+
+
 def _xids(codes: frozenset[str], where: Test) -> Test:
     def test(cause: _Suspect, symptom: _Suspect) -> bool:
         logged = {cited.labels.get("code") for cited in symptom.finding.cites if cited.metric == "kernel.xid"}
@@ -84,7 +88,7 @@ def _far_end(cause: _Suspect, symptom: _Suspect) -> bool:
     return bool(ends) and ends <= cause.addresses
 
 
-def _dcgm_test(*words: str) -> Test:
+def _says(*words: str) -> Test:
     def test(cause: _Suspect, symptom: _Suspect) -> bool:
         said = symptom.finding.message.lower()
         return _overlap(cause, symptom) and any(word in said for word in words)
@@ -114,18 +118,20 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     (_NO_CUDA, "nvlink.down nvlink.no_peer_access", _overlap),
     (_BAD_MEMORY, "kernel.xid", _xids(_MEMORY_XIDS, _same_gpu)),
     (_BAD_MEMORY, f"{_BAD_MEMORY} gpu.recovery_needed {_WRONG} {_STOPPED}", _same_gpu),
-    (_BAD_MEMORY, "dcgm.failed", _dcgm_test("memory", "remap", "retire")),
+    (_BAD_MEMORY, "dcgm.failed", _says("memory", "remap", "retire")),
     ("nvlink.down", "kernel.xid", _xids(_NVLINK_XIDS, _same_gpu)),
     ("nvlink.down", "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
     (_BAD_LINK, "peer.slow nvlink.errors nvlink.no_peer_access nccl.slow", _overlap),
     ("nvlink.down", _JOB_STOPPED, _collective),
     (_PCIE, "transfer.slow", _overlap),
-    (_PCIE, "dcgm.failed", _dcgm_test("pcie")),
+    (_PCIE, "dcgm.failed", _says("pcie")),
     (_THROTTLED, f"compute.slow memory.slow stress.decay peer.slow speed.intermittent {_SLOW_WORK}", _overlap),
     ("clock.power_brake clock.thermal", "clock.hw_slowdown gpu.too_hot", _same_gpu),
-    (_THROTTLED, "dcgm.failed", _dcgm_test("thermal", "clock", "throttl", "targeted_", "sm_stress")),
+    (_THROTTLED, "dcgm.failed", _says("thermal", "clock", "throttl", "targeted_", "sm_stress")),
     ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
     ("nccl.iommu_suspected", "probe.hung", _collective),
+    ("host.iommu pcie.acs", "probe.hung", _no_one_gpu),
+    ("host.iommu pcie.acs", "peer.wrong_data", _says("over pcie")),
     ("nccl.shm_small nccl.memlock_low", "nccl.incomplete probe.error probe.blocked", _collective),
     ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow rdma.no_traffic", _same_nic),
     ("nic.port_down", "nic.link_flapped nic.errors rdma.no_traffic", _same_nic),

@@ -9,6 +9,7 @@ from gpuqual.judge.lacking import lacking, uncompared
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.peers import COMPUTE, Band
 from gpuqual.judge.rule import Check, Implausible, Note, Proven, Rules
+from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.speed import Speed, judge_speeds, settled, span
 
 AREA = "compute"
@@ -55,7 +56,7 @@ def wrong_results(node: Node) -> Iterator[Note]:
         if wrong := [count for count in gpu.every("compute.errors") if count.value]:
             total = sum(count.number for count in wrong)
             work = ", ".join(dict.fromkeys(_name(*_work(count)) for count in wrong))
-            message = f"{gpu}: {total:,.0f} of its results were wrong ({work})."
+            message = f"{gpu}: it gave {counted(total, 'wrong result')} ({work})."
             yield WRONG_RESULTS.fail(gpu.labels, message, observed=total, limit=0, cites=wrong)
 
 

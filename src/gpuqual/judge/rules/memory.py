@@ -11,6 +11,7 @@ from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.pcie_path import PciePaths
 from gpuqual.judge.peers import DEVICE_MEMORY, HOST_TRANSFER, Band
 from gpuqual.judge.rule import Check, Note, Proven, Rules
+from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.memory_bounds import ceiling, impossible_rates
 from gpuqual.judge.series import grouped, is_large
 from gpuqual.judge.speed import Speed, judge_speeds, settled, span
@@ -65,7 +66,7 @@ def wrong_data(node: Node) -> Iterator[Note]:
         if wrong := [count for count in gpu.every("memory.errors") if count.value]:
             total = sum(count.number for count in wrong)
             tests = ", ".join(dict.fromkeys(count.labels.get("pattern", "memory") for count in wrong))
-            message = f"{gpu}: {total:,.0f} of the words read back were wrong ({tests})."
+            message = f"{gpu}: reading back found {counted(total, 'wrong word')} ({tests})."
             yield WRONG_DATA.fail(gpu.labels, message, observed=total, limit=0, cites=wrong)
 
 

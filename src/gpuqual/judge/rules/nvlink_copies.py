@@ -10,6 +10,7 @@ from gpuqual.judge.node import Gpu
 from gpuqual.judge.peers import PEER_COPY, QUORUM, Band
 from gpuqual.judge.results import Comparison, Finding, Gap
 from gpuqual.judge.rule import Check, Note, Retake
+from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.nvlink_layout import SWITCH, Layout, is_direct_copy, links_on
 from gpuqual.judge.speed import Part, Speed, judge_speeds
 
@@ -65,7 +66,8 @@ def wrong_data(layout: Layout) -> Iterator[Finding]:
         part = node.gpu(index) if partners > 1 else _pair(*(node.gpu(own[0].labels[end]) for end in ("gpu", "peer")))
         total = sum(count.number for count in own)
         among = f"with {partners} other GPUs" if partners > 1 else "between them"
-        message = f"{part}: {total:,.0f} of the words were wrong after copies {among}."
+        linked = any(layout.linked(node.gpu(each.labels["gpu"]), node.gpu(each.labels["peer"])) for each in own)
+        message = f"{part}: copies {among}{'' if linked else ' over PCIe'} left {counted(total, 'wrong word')}."
         yield WRONG_DATA.fail(part.labels, message, observed=total, limit=0, cites=own)
 
 

@@ -64,7 +64,7 @@ def test_nccl_tests_inside_an_allocation(bed, tmp_path, nccl_tests):
 
 
 def test_nccl_tests_by_mpirun_with_a_host_down(bed, tmp_path, nccl_tests):
-    bed("unplug", "n4")
+    bed("crash", "n4")
     engine = ("--engine", "nccl-tests", "--nccl-tests", nccl_tests)
     result = bed.run("--launcher", "mpi", "--hosts", "n1,n3,n4", *engine, *FABRIC, "-o", tmp_path)
     assert (failures(result), groups(result, "all")) == ([("host.unreachable", {"host": "n4"})], {"n1,n3"})

@@ -27,7 +27,7 @@ PING, NODES, RAILS, COUNTERS = (
 _MOST_ORDER_CHARACTERS = 120_000  # Linux allows one argument 128 KiB
 _MOST_REPLY_BYTES = 64 << 20
 _LINE = 900
-_KEPT_WORDS = 400
+_KEPT_WORDS = 4000
 _BRACES = re.compile(r"([{}])")
 
 

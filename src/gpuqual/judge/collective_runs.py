@@ -51,8 +51,8 @@ class Run:
     @cached_property
     def top(self) -> Measurement | None:
         """The best reading at the largest size. One wrong value voids them all."""
-        valid = [] if self.wrong else [rate for rate in self.rates if rate.valid and size_of(rate)]
-        return max(valid, key=lambda rate: (size_of(rate), rate.number), default=None)
+        valid = [] if self.wrong else [rate for rate in self.rates if rate.valid and rate.size]
+        return max(valid, key=lambda rate: (rate.size, rate.number), default=None)
 
     @cached_property
     def rate(self) -> float:
@@ -61,7 +61,7 @@ class Run:
 
     def is_large(self, on_cpu: bool) -> bool:
         # Sizes are rounded down to a multiple of the ranks.
-        return self.top is not None and self.ranks != 1 and (on_cpu or size_of(self.top) >= 0.99 * LARGE_BYTES)
+        return self.top is not None and self.ranks != 1 and (on_cpu or self.top.size >= 0.99 * LARGE_BYTES)
 
     def lacks(self, on_cpu: bool) -> str | None:
         """Why it proves nothing, if that is so."""
@@ -78,10 +78,6 @@ class Run:
 
 def whole(label: str | None) -> int:
     return int(label) if label and label.isdecimal() and len(label) < 20 else 0
-
-
-def size_of(rate: Measurement) -> int:
-    return whole(rate.labels.get("bytes"))
 
 
 def size_text(size: int) -> str:
@@ -139,8 +135,8 @@ def collapse(check: Check, labels: Labels, run: Run) -> Iterator[Finding]:
     peak = max((rate for rate in run.rates if rate.valid), key=lambda rate: rate.number)
     if run.top.number < _COLLAPSED * peak.number:
         message = (
-            f"The {run} falls from {rate_text(peak.number)} at {size_text(size_of(peak))} "
-            f"to {rate_text(run.top.number)} at {size_text(size_of(run.top))}; a healthy one levels off."
+            f"The {run} falls from {rate_text(peak.number)} at {size_text(peak.size)} "
+            f"to {rate_text(run.top.number)} at {size_text(run.top.size)}; a healthy one levels off."
         )
         yield check.warn(
             labels, message, observed=run.top.number, limit=_COLLAPSED * peak.number, cites=[peak, run.top]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuqual import hostlist
 from gpuqual.evidence import Measurement, Readings, area_of
-from gpuqual.judge.collective_runs import Run, runs_in, size_of, size_text
+from gpuqual.judge.collective_runs import Run, runs_in, size_text
 from gpuqual.judge.results import Comparison, Finding, Report
 from gpuqual.reports.document import Table, figure
 
@@ -88,7 +88,7 @@ def _collective(report: Report, between: Readings, op: str | None, runs: list[Ru
                 " ".join(filter(None, [labels.get("round"), _STEPS.get(labels.get("step", ""))])),
                 labels.get("hosts", ""),
                 f"{run.nodes} x {run.ranks // run.nodes}" if run.nodes > 1 and run.ranks else "",
-                size_text(size_of(top)) if top else "",
+                size_text(top.size) if top else "",
                 _rate(top.number if top else None),
                 _rate(max(samples, default=None)),
                 _rate(mean),

@@ -20,6 +20,11 @@ _PR_SET_PDEATHSIG = 1
 _ENDING_SECONDS = 15  # srun and mpirun first end what they started on the hosts
 _ASKING_SECONDS = 120
 
+_CAUSE = re.compile(
+    r"^.{0,200}(?:^ssh: |error: |not found|No such file|denied|verification failed|NCCL WARN|unable to launch).*",
+    re.MULTILINE,
+)
+
 Process = subprocess.Popen[bytes]
 
 
@@ -100,4 +105,6 @@ def ask(command: Sequence[str], given: str = "") -> str:
 
 
 def last_words(text: str) -> str:
-    return " ".join(re.sub("-{5,}", "", text).split())[-300:]
+    """The first line that names a cause, since mpirun buries it under pages of advice; else the end."""
+    cause = _CAUSE.search(text)
+    return " ".join((cause[0] if cause else re.sub("-{5,}", "", text)).split())[-300:]

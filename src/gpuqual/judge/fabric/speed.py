@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqual import hostlist
 from gpuqual.evidence import Labels, Measurement
 from gpuqual.hardware.collectives import Job, at_size
-from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_of, size_text, whole
+from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_text, whole
 from gpuqual.judge.fabric.network import Fabric
 from gpuqual.judge.fabric.survey import ALL, LEAF, PAIRS, Survey, kind_of
 from gpuqual.judge.node import Fleet
@@ -120,13 +120,13 @@ def against_the_nics(fabric: Fabric) -> Iterator[Note]:
 def _against_the_nics(fabric: Fabric, run: Run, top: Measurement, usual: float | None) -> Iterator[Note]:
     network, most = fabric.network(run.labels.get("hosts")), ceiling_of(fabric, top.metric, top.labels)
     band = AGAINST_HEALTHY if run.op == "all_reduce" else _OTHER_OPS
-    healthy = at_size(usual, size_of(top), run.ranks) if usual else None
+    healthy = at_size(usual, top.size, run.ranks) if usual else None
     limit = healthy * (1 - band.fail) if healthy else None
     stands_for_all = "step" in run.labels and len(fabric.survey.hosts.trials) > 2
     subject = f"{replace(run, labels={'op': run.op or ''})} of a typical pair" if stands_for_all else str(run)
     yield Comparison("multinode", subject, top.metric, top.labels, top.number, top.unit, most, healthy, limit=limit)
     blamed = {name: run.labels[name] for name in (("op",) if stands_for_all else ("hosts", "op")) if name in run.labels}
-    said = f"The {subject} gave {rate_text(top.number)} at {size_text(size_of(top))}"
+    said = f"The {subject} gave {rate_text(top.number)} at {size_text(top.size)}"
     if most:
         said += f", {top.number / most:.0%} of the ceiling of {most:,.6g} GB/s for {network}"
     if most and top.number > most * _TIMING_SLACK:
@@ -190,7 +190,7 @@ def group_deficit(survey: Survey, run: Run) -> float:
         return 0.0
     # However the ring is laid, it leaves each leaf once; only a leaf with under one host's worth of uplink slows it.
     narrowest = min([1.0, *map(survey.capacity, survey.leaf_sizes)]) if run.labels.get("step") == ALL else 1.0
-    return 1 - run.top.number / at_size(gauge.rate * narrowest, size_of(run.top), run.ranks)
+    return 1 - run.top.number / at_size(gauge.rate * narrowest, run.top.size, run.ranks)
 
 
 def groups_against_pairs(fabric: Fabric, *, crossings_are_slow: bool) -> Iterator[Note]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from gpuqual import hostlist
 from gpuqual.evidence import Measurement, Readings
 from gpuqual.judge import peers
-from gpuqual.judge.collective_runs import Run, runs_in, size_of
+from gpuqual.judge.collective_runs import Run, runs_in
 from gpuqual.judge.fabric.blame import Blame, Trial
 from gpuqual.judge.peers import Band
 
@@ -177,7 +177,7 @@ def kind_of(run: Run) -> Kind:
     """Runs of one kind can be compared. All the pairs of a live run have one shape."""
     if "step" in run.labels or not run.top:
         return run.op, 0, 0
-    return run.op, run.ranks, round(math.log2(size_of(run.top)))
+    return run.op, run.ranks, round(math.log2(run.top.size))
 
 
 def _missed_the_others(run: Run) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from gpuqual import hostlist
 from gpuqual.evidence import Labels
 from gpuqual.judge import collective_runs as runs
-from gpuqual.judge.collective_runs import Run, rate_text, size_of, size_text
+from gpuqual.judge.collective_runs import Run, rate_text, size_text
 from gpuqual.judge.fabric import culprits, setup, speed
 from gpuqual.judge.fabric.network import Fabric
 from gpuqual.judge.fabric.survey import ALL, PAIRS
@@ -107,7 +107,7 @@ def _summary(fabric: Fabric, proofs: list[Run]) -> str:
     assert widest.top
     hosts = f" over {widest.nodes:,} hosts" if widest.nodes > 1 else ""
     transports = sorted({str(reading.value) for reading in fabric.readings.find("collective.transport")})
-    rate = f"{rate_text(widest.top.number)} at {size_text(size_of(widest.top))}"
+    rate = f"{rate_text(widest.top.number)} at {size_text(widest.top.size)}"
     return f"all-reduce{hosts} {rate}{''.join(f', {name}' for name in transports)}"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuqual.evidence import Labels
 from gpuqual.hardware import collectives
 from gpuqual.judge import collective_runs as runs
-from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_of, size_text
+from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_text
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Comparison, Finding, Gap
 from gpuqual.judge.rule import Check, Implausible, Inapplicable, Note, Proven, Retake, Rules
@@ -107,17 +107,17 @@ def _speed(node: Node, run: Run) -> Iterator[Note]:
         return
     top, link = run.top, _link(node)
     usual = collectives.node_healthy(run.op, link) if link and run.ranks >= _HALF_BOARD else None
-    healthy = collectives.at_size(usual, size_of(top), run.ranks) if usual else None
+    healthy = collectives.at_size(usual, top.size, run.ranks) if usual else None
     can_fail = healthy is not None and run.op == "all_reduce" and run.ranks >= _WHOLE_BOARD
     limit = healthy * (1 - AGAINST_HEALTHY.fail) if healthy and can_fail else None
     most = ceiling(node, top.metric, run.labels)
     yield Comparison("nccl", str(run), top.metric, top.labels, top.number, top.unit, most, healthy, limit=limit)
     if healthy is None:
         return
-    said = f"The {run} of {run.ranks} GPUs gave {{}} at {size_text(size_of(top))}; healthy nodes give {healthy:,.0f}"
+    said = f"The {run} of {run.ranks} GPUs gave {{}} at {size_text(top.size)}; healthy nodes give {healthy:,.0f}"
     severity = AGAINST_HEALTHY.severity(1 - top.number / healthy)
     first = max(
-        (rate.number for rate in run.rates if size_of(rate) == size_of(top) and "attempt" not in rate.labels),
+        (rate.number for rate in run.rates if rate.size == top.size and "attempt" not in rate.labels),
         default=top.number,
     )
     if severity and any(gpu.is_busy for gpu in node.gpus):
@@ -185,7 +185,7 @@ def collectives_of_a_node(node: Node) -> Iterator[Note]:
     elif best and 0 < best.ranks < len(node.gpus):
         yield Gap("nccl", node.labels, f"the all-reduce used {best.ranks} of {len(node.gpus)} GPUs", "Run it on all.")
     elif best and best.top:
-        size = size_text(size_of(best.top))
+        size = size_text(best.top.size)
         yield Proven("nccl", f"all-reduce {rate_text(best.top.number)} at {size}, every value checked")
 
 

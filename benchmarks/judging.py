@@ -1,0 +1,120 @@
+"""Time and memory of `gpuqual report` on a large fleet: python benchmarks/judging.py [HOSTS] [--node DIR]
+
+One host's evidence is a standard run on the stand-in HGX H100 (or the run in DIR), with readings made up for the areas
+that need torch on a GPU. Every host gets a copy with its own identity and 0.3% of noise, and the fabric's rounds come
+from localisation.py. It is judged at a quarter of the size and in full, to show that the cost is linear. The peer is
+the least that any judge must do: decoding each line once.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from localisation import Fabric, even_leaves, play_out
+from msgspec.structs import replace
+
+from gpuqual.evidence import AREAS, Measurement, Plan, Timeline, measured, store
+
+GPUS = range(8)
+OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "alltoall", "sendrecv")
+PEER = """
+import sys, msgspec
+from gpuqual.evidence import Measurement
+decode = msgspec.json.Decoder(Measurement).decode
+for line in open(sys.argv[1] + "/evidence.jsonl", "rb"):
+    line.startswith(b'{"metric"') and decode(line)
+"""
+
+
+def measured_node(folder: Path) -> Path:
+    run = ["-m", "gpuqual", "run", "--level", "standard", "--host-root", "{root}", "-o", str(folder)]
+    command = [sys.executable, "-m", "tests.standin", "hgx-h100", "--", sys.executable, *run]
+    subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+    return folder
+
+
+def torch_areas() -> Iterator[Measurement]:
+    def timed(metric: str, value: float, **labels: object) -> Measurement:
+        return measured(metric, value, samples=[value * (1 + step / 7001) for step in range(5)], **labels)
+
+    def over_time(metric: str, value: float, **labels: object) -> Measurement:
+        return measured(metric, value, timeline=Timeline([step / 1 for step in range(120)], [value] * 120), **labels)
+
+    for op in OPS:
+        job = {"op": op, "ranks": 8, "nodes": 1}
+        for size in (2**power for power in range(10, 34)):
+            rate = 400 * size / (size + 2**24)
+            for metric, value in (("busbw", rate), ("algbw", rate / 1.75), ("time", size / rate / 1e3)):
+                yield timed(f"collective.{metric}", value, bytes=size, placement="out", **job)
+        yield from (measured("collective.wrong", 0, **job), measured("collective.completed", True, **job))
+    for gpu in GPUS:
+        for dtype, rate in {"fp64": 60, "fp32": 52, "tf32": 400, "fp16": 780, "bf16": 790, "fp8": 1350}.items():
+            yield timed("compute.throughput", rate, gpu=gpu, dtype=dtype, kernel="gemm")
+            yield measured("compute.errors", 0, gpu=gpu, dtype=dtype, kernel="gemm")
+        yield over_time("stress.throughput", 700, gpu=gpu, dtype="bf16")
+        for metric, value in {"temperature": 70, "power_draw": 690, "sm_clock": 1700}.items():
+            yield over_time(f"gpu.{metric}", value, gpu=gpu, phase="load")
+        for metric, value in {"errors": 0, "results": 5000, "seconds": 120, "seconds_asked": 120}.items():
+            yield measured(f"stress.{metric}", value, gpu=gpu)
+        yield timed("training.step_time", 2e5, gpu=gpu, model="decoder")
+    yield from (measured("training.loss", 7 - step / 20, step=step, model="decoder") for step in range(1, 41))
+    yield timed("training.throughput", 3e5, model="decoder", ranks=8)
+
+
+def write_fleet(folder: Path, node: list[Measurement], hosts: int) -> int:
+    fabric, noise = Fabric(even_leaves(hosts // 32, 32), noise=0.01), random.Random(0)
+    between = list(play_out(fabric)[0])
+    folder.mkdir()
+    with (folder / store.EVIDENCE_FILE).open("x+b") as file:
+        writer = store.Writer(file)
+        writer.append([Plan(command="cluster", started="", level="standard", required=[*AREAS], hosts=[*fabric.leaf])])
+        for host in fabric.leaf:
+            own = [replace(each, labels=each.labels | {"host": host}) for each in node]
+            for each in own:
+                if each.metric.endswith((".uuid", ".serial", ".guid")):
+                    each.value = f"{each.value}-{host}"
+                elif each.samples:
+                    each.value = each.number * noise.gauss(1, 0.003)
+            writer.append(own)
+        writer.append(between)
+        writer.end()
+    return hosts * len(node) + len(between)
+
+
+def cost(*arguments: str) -> tuple[float, float, float]:
+    """Seconds of CPU and of the clock, and the most memory in MB."""
+    began = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 1, 3):
+        sys.exit(f"{arguments} failed")
+    return usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("hosts", type=int, nargs="?", default=1024)
+    parser.add_argument("--node", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (own,) = store.load(options.node or measured_node(Path(scratch, "node"))).hosts.values()
+        node = [*(each for each in own if each.value != "skipped"), *torch_areas()]
+        for hosts in (options.hosts // 4, options.hosts):
+            readings = write_fleet(folder := Path(scratch, str(hosts)), node, hosts)
+            peer = cost("-c", PEER, str(folder))[0]
+            cpu, clock, memory = cost("-m", "gpuqual", "report", str(folder), "--format", "json")
+            print(
+                f"{hosts:,} hosts, {readings:,} measurements: {cpu:.1f} s of CPU ({clock:.1f} s by the clock), "
+                f"{cpu / peer:.1f} x decoding, {memory:.0f} MB",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -52,7 +52,9 @@ def _healthy():
 
 
 def _labels(reading):
-    return {key: str(value) for key, value in reading.items() if key not in ("value", "times", "retaken", "course", "note")}
+    return {
+        key: str(value) for key, value in reading.items() if key not in ("value", "times", "retaken", "course", "note")
+    }
 
 
 def write(folder, changes):

@@ -34,7 +34,8 @@ def _digest(*files):
 @functools.cache
 def results():
     """Compiled kernels and what they computed. They hold for as long as the code that runs and records them does."""
-    folder = CACHE / f"results-{_digest(*(SOURCES / name for name in ('content.h', 'launch.h', 'threads.h')))}"
+    makers = "content.h", "launch.h", "modules.h", "threads.h"
+    folder = CACHE / f"results-{_digest(*(SOURCES / name for name in makers))}"
     for kind in ("kernels", "launches", "outcomes", "chunks"):
         (folder / kind).mkdir(parents=True, exist_ok=True)
     return folder

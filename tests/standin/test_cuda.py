@@ -63,6 +63,17 @@ def test_kernels_run_with_barriers_and_a_remembered_result_needs_the_same_input(
     assert twice == [value + 5 for value in expected]
 
 
+def test_two_modules_may_use_one_name(answer):
+    written = answer("""
+        device = opened(0)
+        data = device.zeros(8)
+        device.compile("KERNEL void set(int value, GLOBAL int* to) { to[0] = value; }")("set")(1, 1, np.int32(3), data)
+        device.compile("KERNEL void set(GLOBAL int* to, int value) { to[1] = value; }")("set")(1, 1, data, np.int32(4))
+        answer = device.download(data, np.int32).tolist()
+    """)
+    assert written == [3, 4]
+
+
 def test_mistakes_are_refused(answer):
     refused = answer("""
         one, other = opened(0), opened(1)

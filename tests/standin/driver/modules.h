@@ -53,9 +53,9 @@ inline void compile(const string& source, const string& library) {
     string draft = library + ".draft", build = setting("STANDIN_BUILD");
     const char* command[] = {
         "g++", "-std=c++20", "-O2", "-march=native", "-fno-math-errno", "-ffp-contract=fast", "-w", "-shared", "-fPIC",
-        "-fno-semantic-interposition", "-fno-plt", "-fsanitize=kernel-address", "--param=asan-stack=0",
-        "--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0", "-xc++", source.c_str(),
-        "-L", build.c_str(), "-l:libcuda.so.1", "-o", draft.c_str(), nullptr};
+        "-fno-gnu-unique", "-fno-semantic-interposition", "-fno-plt", "-fsanitize=kernel-address",
+        "--param=asan-stack=0", "--param=asan-globals=0", "--param=asan-instrumentation-with-call-threshold=0",
+        "-xc++", source.c_str(), "-L", build.c_str(), "-l:libcuda.so.1", "-o", draft.c_str(), nullptr};
     pid_t compiler;
     int status = 1;
     if (!posix_spawnp(&compiler, command[0], nullptr, nullptr, (char**)command, environ)) waitpid(compiler, &status, 0);

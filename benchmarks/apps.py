@@ -83,7 +83,7 @@ def against_c(workload: Workload, ours: Callable[[], float], peers: ctypes.CDLL,
 
 
 def rows(device: Device, names: list[str], rounds: int) -> Iterator[Row]:
-    streams, peers = Streams(device, beyond_cache_bytes(device)), build_peers()
+    streams, peers = Streams(device, beyond_cache_bytes(device) // 2**21 * 2**20), build_peers()
 
     def triad() -> float:
         return 3 * streams.nbytes / streams.time("triad")[0].median / 1e9

@@ -1,0 +1,66 @@
+"""gpuqual apps, as a user runs it."""
+
+import pytest
+
+from gpuqual.apps import suite
+from gpuqual.evidence import measured
+from tests.support.cli import gpuqual
+from tests.support.evidence import stored
+from tests.support.system import shared
+
+
+@pytest.fixture
+def apps(tmp_path):
+    """An empty host root hides any GPU that this machine has from the bus."""
+    return lambda *flags: gpuqual("apps", "--allow-cpu", "--host-root", tmp_path, *flags)
+
+
+def values(report, metric):
+    return [each["value"] for each in report["measurements"] if each["metric"] == metric and each["valid"]]
+
+
+def test_the_whole_suite_gives_a_score_and_serves_as_a_baseline(apps, tmp_path):
+    first = apps("--size", "test", "--json", "-o", tmp_path / "first")
+    assert (first.code, first.json["verdict"]) == (0, "PASS")
+    assert values(first.json, "apps.verified") == [True] * 15
+    counts = [len(values(first.json, f"apps.{name}")) for name in ("seconds", "ratio", "roofline_share", "score")]
+    assert counts == [45, 15, 15, 1]
+    markdown = (tmp_path / "first/report.md").read_text()
+    assert all(text in markdown for text in ("Application scores", "Hardware and software", *suite.WORKLOADS))
+    assert "SPEC" not in markdown
+
+    second = apps("--size", "test", "--workload", "heat_cube", "--tune", "both", "--baseline", tmp_path / "first")
+    assert second.code == 3
+    for text in ("Baseline", "Chosen: group 1", "the baseline has no time for heat_cube (peak)"):
+        assert text in second.out
+    refused = apps("--size", "full", "--baseline", tmp_path / "first")
+    assert (refused.code, "test size" in refused.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--size", "huge"], "unknown --size 'huge'"),
+        (["--tune", "peek"], "did you mean 'peak'"),
+        (["--workload", "heat_cube,heatcube"], "did you mean 'heat_cube'"),
+        (["--workload", ","], "needs a name"),
+        (["--baseline", "absent"], "cannot read absent"),
+    ],
+)
+def test_bad_usage_is_one_line(apps, flags, complaint):
+    result = apps(*flags)
+    assert (result.code, result.err.count("\n"), complaint in result.err) == (2, 1, True)
+
+
+def test_an_imported_result_is_no_baseline(apps, tmp_path):
+    folder = stored(tmp_path / "other", [measured("apps.seconds", 5.2, workload="303.ostencil", tune="base", run=1)])
+    result = apps("--baseline", folder)
+    assert (result.code, "holds no verified run" in result.err) == (2, True)
+
+
+def test_a_published_result_holds_and_an_inflated_one_does_not():
+    text = shared("samples/a100-spec-accel-result.txt").read_text()
+    sound = gpuqual("import", "--only", "apps", "-", stdin=text)
+    assert (sound.code, "24.147 (printed 24.2)" in sound.out) == (0, True)
+    inflated = gpuqual("import", "--only", "apps", "-", stdin=text.replace("_base = 24.1", "_base = 24.3"))
+    assert (inflated.code, "apps.inconsistent" in inflated.out) == (1, True)

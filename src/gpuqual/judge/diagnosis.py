@@ -137,6 +137,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("nic.port_down", "nic.link_flapped nic.errors rdma.no_traffic", _same_nic),
     ("pcie.nic_degraded", "rdma.slow", _in_that_slot),
     ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
+    ("gpu.busy", "probe.blocked", _overlap),
     ("kernel.xid", _STOPPED, _grave),
     ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
     ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),

@@ -129,5 +129,6 @@ def test_ocp_lines_are_the_reference_librarys_objects(report):
     assert {each.hardware_info.id for each in inner if getattr(each, "hardware_info", None)} <= set(parts)
     failed = [each for each in inner if isinstance(each, ocp.Diagnosis) and each.verdict == "memory.slow"]
     assert [parts[each.hardware_info.id] for each in failed] == [runs.serial(3)]
+    assert [each.symptom for each in inner if isinstance(each, ocp.Error)] == ["probe.blocked"]
     with pytest.raises(AssertionError, match="has no"):
         as_ocp(ocp.Root, lines[0] | {"extra": 1})

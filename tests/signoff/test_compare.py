@@ -1,4 +1,7 @@
+import pytest
+
 import gpuqual
+from gpuqual.evidence import measured
 from gpuqual.signoff.compare import compare
 from tests.support import cli, runs
 from tests.support.runs import identity, memory, serial
@@ -38,3 +41,25 @@ def test_a_card_that_only_moved_is_followed(tmp_path):
         tmp_path, before, [*identity(cards=(0, 1, 2, 7)), *identity("n2", (4, 5, 6, 3))], hosts=["n1", "n2"]
     )
     assert (found.swapped[0].removed, found.swapped[0].removed_now_at) == (serial(3), {"host": "n2", "gpu": "3"})
+
+
+XID = measured("kernel.xid", 1, pci="0000:07:00.0", code=79, phase="before")
+REMAP = measured("memory.remap_failed", True, gpu=3, phase="before")
+UNDER_LOAD = measured("ecc.errors", 2, gpu=3, kind="uncorrected", scope="volatile", phase="after")
+
+
+@pytest.mark.parametrize(
+    ("fault", "later"),
+    [
+        (XID, [*identity(), measured("kernel.log_readable", False)]),
+        (REMAP, [*identity(cards=(0, 1, 2))]),
+        (UNDER_LOAD, [*identity()]),
+    ],
+    ids=["kernel log closed", "card pulled", "no load"],
+)
+def test_what_could_not_have_shown_again_is_not_fixed(tmp_path, fault, later):
+    before = gpuqual.evaluate(runs.run(tmp_path / "a", [*identity(), *memory(), fault], "health memory"))
+    after = gpuqual.evaluate(runs.run(tmp_path / "b", later, "health", day=2))
+    after.hosts[0].areas["health"] = "pass"
+    found = compare(before, after)
+    assert (gpus(found.fixed), len(gpus(found.not_retested))) == ([], 1)

@@ -2,6 +2,7 @@ import pytest
 
 import gpuqual
 from gpuqual.evidence import measured
+from gpuqual.signoff.retest import open_areas
 from tests.support import runs
 from tests.support.evidence import codes, status
 from tests.support.runs import identity, memory
@@ -103,3 +104,60 @@ def test_runs_of_different_policies_need_one_named(bad, tmp_path):
     (good / "policy.toml").write_text("[expect]\ngpus = 4")
     with pytest.raises(gpuqual.UsageError, match="--policy"):
         gpuqual.evaluate(bad, good)
+
+
+def stress(errors):
+    for gpu in range(4):
+        yield measured("stress.throughput", 260.0, gpu=gpu, dtype="bf16")
+        yield measured("stress.errors", errors * (gpu == 3), gpu=gpu)
+
+
+@pytest.mark.parametrize(
+    ("level", "seconds", "verdict"),
+    [("standard", 7200, "INCOMPLETE"), ("burn-in", 60, "INCOMPLETE"), ("burn-in", 7200, "PASS")],
+)
+def test_an_easier_test_clears_no_fault(tmp_path, level, seconds, verdict):
+    soak = runs.run(tmp_path / "soak", [*identity(), *stress(1)], "stress", level="burn-in", options={"duration": 7200})
+    again = later(tmp_path, [*identity(), *stress(0)], "stress", level=level, options={"duration": seconds})
+    assert gpuqual.evaluate(soak, again).verdict == verdict
+
+
+def test_one_hosts_burn_in_is_not_the_fleets(tmp_path):
+    soak = runs.run(tmp_path / "soak", identity(), "inventory", level="burn-in")
+    other = later(tmp_path, identity("n2", (4, 5, 6, 7)), "inventory", hosts=["n2"], level="standard")
+    assert gpuqual.evaluate(soak, other).scope.startswith("standard")
+
+
+def ecc(before, after):
+    for phase, count in (("before", before), ("after", after)):
+        yield measured("ecc.errors", count, gpu=3, kind="uncorrected", scope="volatile", phase=phase)
+
+
+@pytest.mark.parametrize(("before", "to_repeat"), [(0, ["health", "memory"]), (2, ["health"])])
+def test_a_fault_that_came_with_load_is_retested_under_load(tmp_path, before, to_repeat):
+    first = runs.run(tmp_path / "first", [*identity(), *memory(), *ecc(before, 2)], "health memory")
+    assert open_areas(gpuqual.evaluate(first), "n1") == to_repeat
+    joined = gpuqual.evaluate(first, later(tmp_path, [*identity(), *ecc(0, 0)], "health"))
+    assert any("no test of memory" in gap.reason for gap in joined.missing) == ("memory" in to_repeat)
+
+
+def test_a_clean_log_does_not_hide_a_live_runs_counter(tmp_path):
+    first = runs.run(
+        tmp_path / "first", [*identity(), measured("memory.remap_failed", True, gpu=3, phase="after")], "health"
+    )
+    clean = [*identity(), measured("memory.remap_failed", False, gpu=3)]
+    assert gpuqual.evaluate(first, later(tmp_path, clean, "health", command="import")).verdict == "FAIL"
+
+
+def test_taking_out_a_card_that_never_answered_is_no_repair(tmp_path):
+    def on_bus(count):
+        return [measured("pcie.kind", "gpu", pci=f"0000:{gpu + 7:02x}:00.0") for gpu in range(count)]
+
+    first = runs.run(tmp_path / "first", [*identity(cards=(0, 1, 2)), *on_bus(4)], "inventory")
+    report = gpuqual.evaluate(first, later(tmp_path, [*identity(cards=(0, 1, 2)), *on_bus(3)], "inventory"))
+    assert (report.verdict, "history.gpu_gone" in codes(report)) == ("INCOMPLETE", True)
+
+
+def test_a_run_cut_short_needs_its_counters_read_again(tmp_path):
+    first = runs.run(tmp_path / "first", [*identity(), *memory()], "health memory", ended=False)
+    assert "run.cut_short" in codes(gpuqual.evaluate(first, later(tmp_path, [*identity(), *memory()])))

@@ -75,6 +75,10 @@ def redactor(tmp_path):
         ("via fe80::b83f:d203:a6:1c2e%ib0", "via address-0001%ib0"),
         ("ether b8:3f:d2:a6:1c:2e brd", "ether address-0001 brd"),
         ("GID: 00:00:00:00:00:00:00:00:00:00:255:255:192:00:02:12", "GID: address-0001"),
+        ("NVRM: GPU serial number is 1654922006536.", "NVRM: GPU serial number is serial-0005."),
+        (f"GPU Fabric GUID{' ' * 24}: 0xb83fd20300a61c2e", f"GPU Fabric GUID{' ' * 24}: address-0001"),
+        ("GID 3 (0/1700A8C0FFFF0000) fifo", "GID 3 (0/address-0001) fifo"),
+        ("ann@gpu-08.hpc.example.org:/home/ann$ ls", "user-0001@host-0002:/home/user-0001$ ls"),
         ("Port GUID: 0xb83fd20300a61c2e", "Port GUID: address-0001"),
         ("node_guid:\t\tb83f:d203:00a6:1c2e", "node_guid:\t\taddress-0001"),
         ('"S-b83fd20300a61c2e"[17]', '"S-address-0001"[17]'),
@@ -86,6 +90,28 @@ def redactor(tmp_path):
 )
 def test_what_identifies_a_site_is_replaced(redactor, text, redacted):
     assert redactor.text(text) == redacted
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Jun  1 12:30:45 rack4-login-2 kernel: NVRM: Xid",
+        "ann@rack4-login-2:~$ nvidia-smi",
+        "[ann@rack4-login-2 logs]$ ibstat",
+        "rack4-login-2:10:11 [0] NCCL INFO\nrack4-lorack4-login-2:10:12 NCCL INFO",
+        "#  Rank  0 Group  0 Pid  7 on rack4-login-2 device  0",
+        "systemd[1]: Hostname set to <rack4-login-2>.",
+    ],
+)
+def test_a_host_that_only_a_log_names_is_replaced_everywhere(tmp_path, line):
+    redactor = Redactor(store.load(runs.run(tmp_path, runs.identity())), [line])
+    assert "rack4" not in redactor.text(line)
+    assert redactor.text("ssh rack4-login-2") == "ssh host-0002"
+
+
+def test_redacting_never_merges_two_hosts(tmp_path):
+    with pytest.raises(gpuqual.UsageError, match="case"):
+        Redactor(store.load(runs.run(tmp_path, runs.identity("N1"), hosts=["n1", "N1"])))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from gpuqual.judge.policy_text import parse_expectations
 from gpuqual.judge.results import Report
 from gpuqual.runner.stored import judge_stored, store_judged
 from gpuqual.signoff.one_host import for_host
-from gpuqual.signoff.packet import raw_logs, write_packet
+from gpuqual.signoff.packet import lines_of, raw_logs, write_packet
 from gpuqual.signoff.redact import Redactor
 from gpuqual.signoff.runs import open_runs
 
@@ -56,7 +56,10 @@ def command(
         raise UsageError("give --json or --format, not both")
     evidence, rules = open_runs(runs, policy, parse_expectations(expect or ()))
     logs = list(raw_logs(runs, evidence, host)) if packet else []
-    redactor = Redactor(evidence) if redact else None
+    redactor = Redactor(evidence, (line for _, file in logs for line in lines_of(file))) if redact else None
+    key = packet.with_name(f"{packet.stem}.key.json") if packet and packet.name and redactor else None
+    if key and key.exists():
+        raise UsageError(f"{key} is already there, and is never overwritten: give the packet another name")
     if redactor:
         evidence, rules = redactor.evidence(evidence), redactor.policy(rules)
         host = host and redactor.key.get(host.lower(), host)
@@ -69,8 +72,7 @@ def command(
     if packet:
         write_packet(packet, evidence, report, logs, redactor)
         hint = f"For the vendor: {packet}"
-    if packet and redactor:
-        key = packet.with_name(f"{packet.stem}.key.json")
+    if key and redactor:
         write_new_file(key, msgspec.json.format(msgspec.json.encode(redactor.key)).decode())
         hint += f". Keep {key} to yourself: it holds the real names."
     if format is None or json:

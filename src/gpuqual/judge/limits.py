@@ -8,8 +8,18 @@ from gpuqual.judge.outcomes import RUN
 from gpuqual.judge.policy import Limit
 from gpuqual.judge.results import Comparison, Gap
 from gpuqual.judge.rule import Check, Note, Retake
+from gpuqual.judge.series import grouped, is_large
 
 Ceiling = Callable[[str, Labels], float | None]
+
+# Readings that are poor by design. A limit leaves them out, where the same part has others.
+_POOR_BY_DESIGN = {
+    "transfer.bandwidth": {"concurrency": ("together",), "memory": ("pageable",)},
+    "peer.bandwidth": {"p2p": ("off",)},
+    "peer.latency": {"p2p": ("off",)},
+    "pcie.generation": {"phase": ("before", "after")},
+    "gpu.sm_clock": {"phase": ("before", "after")},
+}
 
 MISSED = Check(
     "policy.limit",
@@ -111,8 +121,9 @@ def _shortfall(limit: Limit, reading: Measurement) -> float:
 def limit_subjects(limit: Limit, among: Readings) -> list[list[Measurement]]:
     """The readings that the limit is about, each followed by its retake."""
     readings = [each for each in among.find(limit.metric, **limit.labels) if not isinstance(each.value, str)]
-    if "concurrency" not in limit.where and METRICS[limit.metric].area == "memory":
-        readings = [reading for reading in readings if reading.labels.get("concurrency") != "together"] or readings
+    for label, poor in _POOR_BY_DESIGN.get(limit.metric, {}).items():
+        paths = grouped(readings, "gpu", "peer", "pci", "direction", "mode").values()
+        readings = [each for own in paths for each in [one for one in own if one.labels.get(label) not in poor] or own]
     by_size: dict[frozenset[tuple[str, str]], dict[int, list[Measurement]]] = {}
     for reading in readings:
         key = frozenset(item for item in reading.labels.items() if item[0] not in ("bytes", "attempt"))
@@ -149,8 +160,13 @@ def _missed(limit: Limit, node: Node, readings: list[Measurement]) -> Iterator[N
     worst = max(readings, key=lambda reading: _shortfall(limit, reading))
     area, gpu = limit_area(limit), worst.labels.get("gpu")
     too_low = limit.min is not None and worst.number < limit.min
-    if too_low and worst.unit.endswith("/s") and gpu is not None and node.gpu(gpu).is_busy:
+    too_slow = too_low and worst.unit.endswith("/s")
+    if too_slow and gpu is not None and node.gpu(gpu).is_busy:
         yield Gap(area, _blamed(worst), "another process was using the GPU, so its low reading proves nothing")
+        return
+    if too_slow and worst.unit == "GB/s" and "bytes" not in limit.where and not any(map(is_large, readings)):
+        reason = f"the sizes stop at {worst.size:,} bytes, too small to judge the limit {describe(limit)}"
+        yield Gap(area, _blamed(worst), reason, "Measure larger sizes, or name `bytes` in the limit's `where`.")
         return
     if too_low and "attempt" not in worst.labels:
         yield Retake(worst.metric, () if gpu is None else (gpu,))

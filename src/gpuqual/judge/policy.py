@@ -52,6 +52,7 @@ class Waiver(_Selection, frozen=True):
     reason: Text
     approver: str | None = None
     expires: date | None = None  # the last day on which it holds
+    worst: float | None = None  # the worst observed value that it covers
 
 
 class Policy(_Table, frozen=True):

@@ -61,6 +61,9 @@ def checked(policy: Policy) -> Policy:
     for waiver in policy.waiver:
         if waiver.code not in CHECKS:
             raise unknown("finding code", waiver.code, CHECKS)
+        if not waiver.reason.strip():
+            raise UsageError(f"the waiver of {waiver.code} needs a reason")
+        _check_finite(f"the waiver of {waiver.code}: worst", waiver.worst)
     return policy
 
 

@@ -11,7 +11,8 @@ from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
 
 WRONG_ANSWERS = frozenset(
-    {"memory.errors", "compute.errors", "peer.errors", "collective.wrong", "stress.errors", "apps.verified"}
+    "memory.errors compute.errors peer.errors collective.wrong stress.errors stress.result stress.checksum "
+    "apps.verified training.finite training.ranks_agree training.checksum training.unseen_loss".split()
 )
 
 EXPIRED = Check(
@@ -23,7 +24,7 @@ UNUSED = Check(
     "policy",
     "A waiver covers no finding; none covers a wrong answer",
     "[[waiver]]",
-    "Remove it, or check its `where` against the finding's labels.",
+    "Remove it, or check its `where` and `worst` against the finding.",
 )
 
 
@@ -36,7 +37,7 @@ class Waivers:
     def apply(self, finding: Finding) -> Finding:
         for index, waiver in enumerate(self._current):
             covers = waiver.code == finding.code and waiver.labels.items() <= finding.labels.items()
-            if covers and not _is_wrong_answer(finding):
+            if covers and not _is_wrong_answer(finding) and not _is_worse(finding, waiver.worst):
                 self._used.add(index)
                 return _waived(finding, _terms(waiver))
         return finding
@@ -53,10 +54,22 @@ def _is_wrong_answer(finding: Finding) -> bool:
     return any(cited.metric in WRONG_ANSWERS for each in finding.with_symptoms() for cited in each.cites)
 
 
+def _is_worse(finding: Finding, worst: float | None) -> bool:
+    """Worse is further on the side of its limit on which the finding lies; with no limit, higher."""
+    observed, limit = finding.observed, finding.limit
+    if worst is None:
+        return False
+    if not isinstance(observed, int | float):
+        return True
+    is_low = isinstance(limit, int | float) and observed < limit
+    return observed < worst if is_low else observed > worst
+
+
 def _waived(finding: Finding, terms: str) -> Finding:
     return replace(finding, severity="info", waiver=terms, explains=[_waived(each, terms) for each in finding.explains])
 
 
 def _terms(waiver: Waiver) -> str:
-    approver = f"; approved by {waiver.approver}" if waiver.approver else ""
-    return f"{waiver.reason}{approver}{f'; until {waiver.expires}' if waiver.expires else ''}"
+    worst = None if waiver.worst is None else f"{waiver.worst:,.12g}"
+    conditions = {"no worse than": worst, "approved by": waiver.approver, "until": waiver.expires}
+    return "; ".join([waiver.reason, *(f"{words} {value}" for words, value in conditions.items() if value)])

@@ -11,11 +11,12 @@ import msgspec
 
 from gpuqual.evidence import Labels, Measurement, Readings, area_of
 from gpuqual.judge.results import AreaResult, Finding, Gap, Report
+from gpuqual.reports.document import sources
 
 Artifact = dict[str, Any]
 
 _ENDINGS = {"PASS": ("COMPLETE", "PASS"), "FAIL": ("COMPLETE", "FAIL"), "INCOMPLETE": ("ERROR", "NOT_APPLICABLE")}
-_STEP_ENDINGS = {"missing": "ERROR", "not_applicable": "SKIP"}
+_TOOL_FAILURES = ("probe.blocked", "probe.bug")  # OCP's errors are never the hardware's
 _HARDWARE = {"gpu.name": "name", "gpu.serial": "serialNumber", "gpu.pci_address": "location", "gpu.vbios": "version"}
 _SOFTWARE = ("driver.version", "driver.cuda_version", "nccl.version", "host.kernel")
 
@@ -85,7 +86,9 @@ def _step(report: Report, area: AreaResult) -> Iterator[Artifact]:
         if area_of(each) == area.name:
             yield from _measurement(each, limits.get((each.metric, frozenset(each.labels.items()))), str(index), report)
     for cause in report.findings:
-        if any(finding.area == area.name for finding in cause.with_symptoms()):
+        if cause.area == area.name and cause.code in _TOOL_FAILURES:
+            yield {"error": {"symptom": cause.code, "message": cause.message}}
+        elif any(finding.area == area.name for finding in cause.with_symptoms()):
             kind = "FAIL" if cause.severity == "fail" else "PASS"
             yield _diagnosis(cause.code, kind, f"{cause.message} {cause.waiver or cause.action}", cause.labels)
             if cause.severity == "warn" or cause.waiver:
@@ -95,11 +98,12 @@ def _step(report: Report, area: AreaResult) -> Iterator[Artifact]:
             yield _diagnosis("evidence.missing", "UNKNOWN", gap.reason, gap.labels)
     if area.status in ("pass", "warn"):
         yield _diagnosis(f"{area.name}.passed", "PASS", area.reason, {})
-    yield {"testStepEnd": {"status": _STEP_ENDINGS.get(area.status, "COMPLETE")}}
+    endings = {"missing": "ERROR" if area.required else "SKIP", "not_applicable": "SKIP"}
+    yield {"testStepEnd": {"status": endings.get(area.status, "COMPLETE")}}
 
 
 def _measurement(each: Measurement, limit: float | None, series: str, report: Report) -> Iterator[Artifact]:
-    source = {"source": f"{each.file}:{each.line}"} if each.file else {}
+    source = {"source": sources([each])} if each.file else {}
     common = {
         "name": each.metric,
         "metadata": {**each.labels, "valid": each.valid, **source},

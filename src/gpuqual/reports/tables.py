@@ -15,6 +15,7 @@ STATUS_WORDS: dict[Status, str] = {
     "missing": "missing",
     "not_applicable": "n/a",
 }
+_MOST_HOSTS_WITH_NICS = 64
 _GPU_COLUMNS = {
     "Model": "gpu.name",
     "Serial": "gpu.serial",
@@ -23,7 +24,16 @@ _GPU_COLUMNS = {
     "PCI": "gpu.pci_address",
     "VBIOS": "gpu.vbios",
 }
+_NIC_COLUMNS = {
+    "Board": "nic.board",
+    "PCI": "nic.pci_address",
+    "Firmware": "nic.firmware",
+    "State": "nic.state",
+    "Gb/s": "nic.rate",
+}
 _HOST_COLUMNS = {
+    "Server": "host.model",
+    "Serial": "host.serial",
     "CPU": "host.cpu",
     "Kernel": "host.kernel",
     "Driver": "driver.version",
@@ -120,12 +130,28 @@ def readings(report: Report) -> Iterator[Table]:
 
 
 def inventory(report: Report) -> Iterator[Table]:
-    for title, keys, columns in (("Host inventory", ("host",), _HOST_COLUMNS), ("GPUs", ("host", "gpu"), _GPU_COLUMNS)):
+    kinds = [("Host inventory", ["Host"], _HOST_COLUMNS), ("GPUs", ["Host", "GPU"], _GPU_COLUMNS)]
+    if len(report.hosts) <= _MOST_HOSTS_WITH_NICS:
+        kinds.append(("Network adapters", ["Host", "NIC"], _NIC_COLUMNS))
+    for title, heads, columns in kinds:
+        keys = [head.lower() for head in heads]
         owners: dict[tuple[str, ...], Readings] = {}
         for each in report.measurements:
             if each.metric in columns.values() and all(key in each.labels for key in keys):
                 owners.setdefault(tuple(each.labels[key] for key in keys), Readings()).add(each)
         used = {name: metric for name, metric in columns.items() if any(own.last(metric) for own in owners.values())}
-        rows = [(*owner, *(own.text(metric) or "" for metric in used.values())) for owner, own in owners.items()]
+        rows = [(*owner, *(_values(own, metric) for metric in used.values())) for owner, own in owners.items()]
         if rows:
-            yield Table(title, (*("Host", "GPU")[: len(keys)], *used), rows)
+            yield Table(title, (*heads, *used), rows)
+
+
+def _values(own: Readings, metric: str) -> str:
+    """The last of each port."""
+    return ", ".join({each.labels.get("port"): figure(each.value) for each in own.find(metric)}.values())
+
+
+def joined(report: Report) -> Iterator[Table]:
+    runs = [each for each in report.measurements if each.metric == "run.joined"]
+    rows = [(str(each.value), each.labels.get("command", ""), each.labels.get("level", "")) for each in runs]
+    if rows:
+        yield Table("Runs joined", ("Started", "Command", "Level"), rows)

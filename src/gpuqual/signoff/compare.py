@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpuqual.evidence import Labels, Measurement, Readings, Value
 from gpuqual.judge.results import Finding, Report, Status, Verdict
+from gpuqual.signoff.repeat import areas_to_repeat, shortfall
 
 _LEAST_MOVE = 0.03  # healthy GPUs repeat within this
 _UNKNOWN_SPREAD = 0.015
@@ -66,7 +67,7 @@ def compare(before: Report, after: Report) -> Difference:
     known = {_identity(each) for cause in earlier for each in cause.with_symptoms()}
     gone = [finding for finding in earlier if _identity(finding) not in lingering]
     old, new = Readings(before.measurements), Readings(after.measurements)
-    retested = [_was_retested(finding, after, new) for finding in gone]
+    retested = [_was_as_hard(each, before, after, old) and _was_retested(each, after, new) for each in gone]
     return Difference(
         before=_side(before),
         after=_side(after),
@@ -106,6 +107,10 @@ def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.code, frozenset(finding.labels.items())
 
 
+def _was_as_hard(finding: Finding, before: Report, after: Report, readings: Readings) -> bool:
+    return not shortfall(finding, areas_to_repeat(finding, before.plan, readings), before.plan, after.plan)
+
+
 def _was_retested(finding: Finding, after: Report, readings: Readings) -> bool:
     """Its part has newer readings of what it cites, or else its area has been proven since."""
     labels = finding.labels
@@ -113,6 +118,11 @@ def _was_retested(finding: Finding, after: Report, readings: Readings) -> bool:
     if statuses is None:
         statuses = {} if "host" in labels else {area.name: area.status for area in after.areas}
     if after.plan.gpus and labels.get("gpu", after.plan.gpus[0]) not in after.plan.gpus:
+        return False
+    if "gpu" in labels and not readings.find("gpu.name", host=labels.get("host"), gpu=labels["gpu"]):
+        return False
+    from_kernel_log = any(each.metric.startswith("kernel.") for each in finding.cites)
+    if from_kernel_log and readings.flag("kernel.log_readable", host=labels.get("host")) is False:
         return False
     if finding.area not in statuses:
         return finding.area == "run"

@@ -26,7 +26,7 @@ def tables(difference: Difference) -> Iterator[Table]:
     groups = {
         "New in B": difference.new,
         "Still there": difference.unchanged,
-        "Not tested again in B": difference.not_retested,
+        "Not tested again in B, or not as hard": difference.not_retested,
         "Fixed": difference.fixed,
     }
     for title, findings in groups.items():

@@ -1,18 +1,16 @@
 """Several runs and imports as one body of evidence."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 
 from msgspec import structs
 
-from gpuqual.evidence import AREAS, NO_HOST, End, Evidence, Measurement, Plan, measured
+from gpuqual.evidence import AREAS, NO_HOST, End, Evidence, Level, Measurement, Plan, Readings, measured
 from gpuqual.judge.engine import judge
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.results import Finding, Report
+from gpuqual.signoff.repeat import LEVELS, areas_to_repeat, shortfall
 from gpuqual.signoff.supersede import Later, superseded
-
-_LEVELS = (None, "quick", "standard", "burn-in")
 
 
 def join(runs: Sequence[Evidence], policy: Policy, today: date) -> Evidence:
@@ -21,7 +19,7 @@ def join(runs: Sequence[Evidence], policy: Policy, today: date) -> Evidence:
         return runs[0]
     runs = sorted(runs, key=lambda run: run.plan.started)
     failures = [_failures(judge(run, policy, today)) for run in runs]
-    plan = _joined_plan([run.plan for run in runs])
+    plan = _joined_plan(runs)
     end = End(max(run.end.finished for run in runs if run.end)) if _is_whole(runs) else None
     hosts = _JoinedHosts(runs, failures)
     joined = Evidence(plan, hosts, end, [damage for run in runs for damage in run.damage])
@@ -29,10 +27,11 @@ def join(runs: Sequence[Evidence], policy: Policy, today: date) -> Evidence:
         measured("run.joined", run.plan.started, command=run.plan.command, level=run.plan.level) for run in runs
     ]
     still = {_identity(each) for cause in _failures(judge(joined, policy, today)) for each in cause.with_symptoms()}
-    for run, failed in zip(runs, failures, strict=True):
+    for index, failed in enumerate(failures):
         for finding in failed:
             if _identity(finding) not in still:
-                hosts.history.setdefault(finding.labels.get("host", NO_HOST), []).append(_remembered(finding, run.plan))
+                remembered = _remembered(finding, runs[index], runs[index + 1 :])
+                hosts.history.setdefault(finding.labels.get("host", NO_HOST), []).append(remembered)
     return joined
 
 
@@ -44,37 +43,54 @@ def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.code, frozenset(finding.labels.items())
 
 
-def _remembered(finding: Finding, plan: Plan) -> Measurement:
+def _remembered(finding: Finding, run: Evidence, since: Sequence[Evidence]) -> Measurement:
+    """Its note says how the runs since fall short of testing it again."""
+    host = finding.labels.get("host")
+    areas = areas_to_repeat(finding, run.plan, Readings(run.hosts.get(host or NO_HOST, ())))
+    lacks = [shortfall(finding, areas, run.plan, later.plan) for later in since if not host or host in later.hosts]
     return measured(
         "earlier.failure",
         finding.message,
-        note=f"That run was at the {plan.level} level." if plan.level in ("standard", "burn-in") else "",
+        note=(lacks[-1] or "") if lacks and all(lacks) else "",
         code=finding.code,
         in_area=finding.area,
-        started=plan.started,
-        host=finding.labels.get("host"),
+        started=run.plan.started,
+        host=host,
         gpu=finding.labels.get("gpu"),
     )
 
 
 def _is_whole(runs: Sequence[Evidence]) -> bool:
-    """A run that was cut short is made up for by a later live run of all its hosts."""
     return all(
-        run.end
-        or any(later.end and later.plan.live and {*run.plan.hosts} <= {*later.plan.hosts} for later in runs[index:])
-        for index, run in enumerate(runs)
+        run.end or any(_makes_up_for(run.plan, later) for later in runs[index:]) for index, run in enumerate(runs)
     )
 
 
-def _joined_plan(plans: Sequence[Plan]) -> Plan:
+def _makes_up_for(cut_short: Plan, later: Evidence) -> bool:
+    """A live run of all its hosts does, if it reads the counters that the other never read again."""
+    plan = later.plan
+    reads_counters = "health" in plan.required or "health" not in cut_short.required
+    return bool(later.end) and plan.live and reads_counters and {*cut_short.hosts} <= {*plan.hosts}
+
+
+def _joined_level(runs: Sequence[Evidence]) -> Level | None:
+    """The highest; but burn-in only if every host has had its hours of stress."""
+    level = max((run.plan.level for run in runs), key=LEVELS.index)
+    soaks = [run.plan for run in runs if run.end and run.plan.level == "burn-in" and "stress" in run.plan.required]
+    all_soaked = {host for run in runs for host in run.plan.hosts} <= {host for plan in soaks for host in plan.hosts}
+    return "standard" if level == "burn-in" and not all_soaked else level
+
+
+def _joined_plan(runs: Sequence[Evidence]) -> Plan:
     """It demands all that any of them did."""
+    plans = [run.plan for run in runs]
     leading = max(plans, key=lambda plan: (plan.command == "cluster", plan.command == "run", plan.live, plan.started))
     required = {area for plan in plans for area in plan.required}
     chosen = [plan.gpus for plan in plans]
     return structs.replace(
         leading,
         started=plans[-1].started,
-        level=max((plan.level for plan in plans), key=_LEVELS.index),
+        level=_joined_level(runs),
         required=[area for area in AREAS if area in required],
         excluded=[area for area in AREAS if all(area in plan.excluded for plan in plans)],
         hosts=list(dict.fromkeys(host for plan in plans for host in plan.hosts)),
@@ -98,10 +114,13 @@ class _JoinedHosts(Mapping[str, Sequence[Measurement]]):
     def __getitem__(self, host: str) -> list[Measurement]:
         kept: list[Measurement] = []
         measured_live = False
-        for run, failed in zip(self._runs, self._failed, strict=True):
-            later = Later(run.plan, run.hosts.get(host, ()), failed.get(host, set()) | failed.get(NO_HOST, set()))
-            kept = superseded(kept, replace(later, yields=measured_live and not run.plan.live))
-            measured_live |= run.plan.live and host in run.hosts
+        failed_live: set[str] = set()
+        for run, failures in zip(self._runs, self._failed, strict=True):
+            failed = failures.get(host, set()) | failures.get(NO_HOST, set())
+            later = Later(run.plan, run.hosts.get(host, ()), failed, failed_live, measured_live and not run.plan.live)
+            kept = superseded(kept, later)
+            if run.plan.live and host in run.hosts:
+                measured_live, failed_live = True, failed_live.difference(run.plan.required) | failed
         return kept + self.history.get(host, [])
 
     def __iter__(self) -> Iterator[str]:

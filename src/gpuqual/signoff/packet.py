@@ -17,6 +17,7 @@ from gpuqual.reports.markdown import escape, render_tables
 from gpuqual.runner.policy_file import POLICY_FILE
 from gpuqual.runner.stored import store_judged
 from gpuqual.signoff.redact import Redactor
+from gpuqual.signoff.repeat import areas_to_repeat
 
 _IDENTITY = {
     "Model": "gpu.name",
@@ -50,9 +51,10 @@ def write_packet(
             members: dict[str, Iterable[bytes]] = {"README.md": [_summary(report).encode()]}
             members |= {file.name: _chunks(file) for file in sorted(Path(scratch).iterdir()) if file.is_file()}
             for name, file in logs:
-                members[redactor.text(name) if redactor else name] = (
-                    _redacted(file, redactor) if redactor else _chunks(file)
-                )
+                member = redactor.text(name) if redactor else name
+                while member in members:  # two names may be one when redacted
+                    member += "_"
+                members[member] = _redacted(file, redactor) if redactor else _chunks(file)
             sums = "".join(f"{_add(archive, name, chunks)}  {name}\n" for name, chunks in members.items())
             _add(archive, "SHA256SUMS", [sums.encode()])
     except BaseException as error:
@@ -95,9 +97,15 @@ def _chunks(file: Path) -> Iterator[bytes]:
 
 
 def _redacted(file: Path, redactor: Redactor) -> Iterator[bytes]:
-    with file.open("rb") as content:
-        for line in _text_of(content):
-            yield redactor.text(line).encode()
+    return (redactor.text(line).encode() for line in lines_of(file))
+
+
+def lines_of(file: Path) -> Iterator[str]:
+    try:
+        with file.open("rb") as content:
+            yield from _text_of(content)
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
 
 
 def _text_of(content: io.BufferedReader) -> Iterable[str]:
@@ -132,23 +140,22 @@ def _fault(finding: Finding, readings: Readings, report: Report) -> Table:
             }
     facts |= {name: readings.text(metric, host=host) or "" for name, metric in _OF_HOST.items()}
     facts |= {"Observed": figure(finding.observed), "Limit": figure(finding.limit), "Source": sources(finding.cites)}
-    facts |= {"Run began": report.plan.started, "To reproduce": _command(finding, report)}
+    facts |= {"Run began": report.plan.started, "To reproduce": _command(finding, readings, report)}
     title = f"{part(finding.labels) or 'The run'}: {finding.code}"
     return Table(title, ("", ""), [(name, fact) for name, fact in facts.items() if fact])
 
 
-def _command(finding: Finding, report: Report) -> str:
+def _command(finding: Finding, readings: Readings, report: Report) -> str:
     plan = report.plan
-    areas = [area for area in AREAS if any(each.area == area for each in finding.with_symptoms())]
+    areas = [area for area in AREAS if area in areas_to_repeat(finding, plan, readings)]
     words = ["gpuqual", "run", "--level", plan.level or "standard"]
     if "multinode" in areas:
         hosts = finding.labels.get("hosts") or ",".join([*finding.labels.get("host", "HOST").split(), "A_GOOD_HOST"])
         words[1:2] = ["cluster", "--launcher", str(plan.options.get("launcher", "ssh")), "--hosts", hosts]
-    # Counters grow, and links train up, only under load.
-    if areas and "health" not in areas:
+    if areas:
         words += ["--only", ",".join(areas)]
-    if plan.level != "quick" and "duration" in plan.options and {"stress", "health"} & set(areas):
-        words += ["--duration", figure(plan.options["duration"]).replace(",", "")]
+    if plan.level != "quick" and "duration" in plan.options and "stress" in areas:
+        words += ["--duration", str(plan.options["duration"])]
     if plan.options.get("allow_cpu"):
         words.append("--allow-cpu")
     if report.policy != Policy():

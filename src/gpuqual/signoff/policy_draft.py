@@ -30,6 +30,7 @@ _WAIVER = """
 # [[waiver]]
 # code = "ecc.corrected_high"
 # where = { host = "n7" }
+# worst = 1000  # the worst observed value that it covers
 # reason = "why it is acceptable"
 # approver = "who agreed"
 # expires = 2030-01-31"""

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -27,9 +27,12 @@ _MAY_HOLD_NAMES = re.compile(r"[\d ./]")  # a bare word is a state, such as "act
 _BY_SHAPE = re.compile(
     r"""
       (?P<uuid>(?:(?:GPU|MIG)-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})
-    | (?P<lead>(?:serial(?:[ _-]?(?:number|num|no\.?))?|\bpdi|\bsn)"?[ \t]{0,60}[:=>][ \t]{0,60}"?)
+    | (?P<lead>(?:serial(?:[ _-]?(?:number|num|no\.?))?|\bpdi|\bsn)"?[ \t]{0,60}(?:[:=>]|is)[ \t]{0,60}"?)
       (?P<serial>(?!serial-)(?=[\w-]{0,40}\d)[\w-]{6,40})
-    | (?P<guid_lead>guid[\w ]{0,12}[:=][ \t]{0,60}|\b[HS]-)(?P<guid>(?:0x)?[0-9a-f]{12,16})\b
+    | (?P<guid_lead>guid[\w ]{0,60}[:=>][ \t]{0,60}|\b[HS]-|\bgid[ ]\d{1,3}[ ]\(\w{1,16}/)
+      (?P<guid>(?:0x)?[0-9a-f]{8,16})\b
+    | (?P<user_lead>/(?:home|users)/)(?P<user>(?!user-\d)[\w.-]{1,64})
+    | (?P<login>(?<![\w.-])(?!user-\d)[a-z_][\w.-]{0,63})(?=@host-\d)
     | (?P<address>
           (?<![a-z0-9])(?<!\d[.-])(?:\d{1,3}\.){3}\d{1,3}(?![a-z0-9]|\.\d)
         | (?<![\w:-])[0-9a-f]{2,3}(?:[:-][0-9a-f]{2,3}){5,19}(?![\w-]|:[0-9a-f])  # a MAC or a GID, byte by byte
@@ -38,32 +41,61 @@ _BY_SHAPE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+# Places where a log names a host that the evidence may not know: syslog, a prompt, NCCL, nccl-tests and systemd.
+_MENTION = re.compile(
+    r"""
+      ^(?:[A-Z][a-z]{2}[ ]+\d+[ ][\d:]{8}|\d{4}-[\d-]{5}T[\d:.+Z-]{8,24})[ ]([\w.-]{1,253})[ ][\w./-]{1,64}(?:\[\d+\])?:
+    | \w@([A-Za-z][\w.-]{0,252})(?::[~/]|[ ][^\s\]]{1,200}\][$\#])
+    | ^([\w.-]{1,253}):\d+:\d+[ ]\[\d+\][ ]
+    | \bPid[ ]+\d+[ ]on[ ]+([\w.-]{1,253})[ ]device
+    | \b(?:Hostname[ ]set|Set[ ]hostname)[ ]to[ ]<([\w.-]{1,253})>
+    """,
+    re.VERBOSE,
+)
+_DOMAIN = re.compile(
+    r"(host-\d+)(?:\.[a-z0-9-]{1,63}){0,8}"
+    r"\.(?:com|net|org|edu|gov|cloud|local|lan|internal|cluster|[a-z0-9-]{1,63}\.(?!gz|xz|md|sh|py)[a-z]{2})\b",
+    re.IGNORECASE,
+)
+_NO_NAMES = ("localhost", "hostname")
 _WORD = re.compile(r"[a-z0-9][\w.-]{0,252}(?P<range>\[[\d,-]{1,2000}\])?", re.IGNORECASE)
 _PIECE = re.compile(r"[A-Za-z0-9]+")
 _HARDWARE_ADDRESS = re.compile(r"[0-9a-f]{4}(:[0-9a-f]{4}){3}|[0-9a-f]{2,3}([:-][0-9a-f]{2,3}){5,}", re.IGNORECASE)
 _MOST_PIECES = 12  # of a host's name
+_LONG_NAME = 10  # characters: no other word ends with such a name by chance
 
 
 class Redactor:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, log_lines: Iterable[str] = ()) -> None:
         self.key: dict[str, str] = {}  # each real name, in lower case, and its stand-in
         self._counts: Counter[str] = Counter()
         hosts = {*evidence.plan.hosts, *evidence.hosts} - {NO_HOST}
         named: dict[str, str] = {}
         for each in (each for host in evidence.hosts for each in evidence.hosts[host]):
             hosts.update(each.labels_among(*_HOST_LABELS).values(), _expanded(each.labels.get("hosts", "")))
-            if each.metric in _IDENTIFYING:
+            if _identifies(each):
                 named[str(each.value)] = _IDENTIFYING[each.metric]
+        if twins := [name for name, count in Counter(map(str.lower, hosts)).items() if count > 1]:
+            raise UsageError(f"--redact cannot tell apart the hosts whose names differ only in case: {twins[0]}")
         for host in hostlist.in_order(hosts):
-            alias = self._alias("host", host)
-            if not _is_address(host):
-                self.key.setdefault(host.partition(".")[0].lower(), alias)
+            self._add_host(host)
         for name, kind in named.items():
             self._alias(_kind(kind, name), name)
+        for match in (match for line in log_lines for match in _MENTION.finditer(line)):
+            host = match[match.lastindex or 0]
+            if host not in _NO_NAMES and host.partition(".")[0].lower() not in self.key:
+                self._add_host(host)
         self._names = {name: alias for name, alias in self.key.items() if not alias.startswith("uuid")}
+        self._long = sorted({len(name) for name in self._names if len(name) >= _LONG_NAME}, reverse=True)
+
+    def _add_host(self, host: str) -> None:
+        alias = self._alias("host", host)
+        if not _is_address(host):
+            self.key.setdefault(host.partition(".")[0].lower(), alias)
 
     def text(self, text: str) -> str:
-        return _BY_SHAPE.sub(self._by_shape, _WORD.sub(self._by_name, text))
+        named = _DOMAIN.sub(r"\1", _WORD.sub(self._by_name, text))
+        return _BY_SHAPE.sub(self._by_shape, named)
 
     def evidence(self, evidence: Evidence) -> Evidence:
         plan = evidence.plan
@@ -89,7 +121,7 @@ class Redactor:
 
     def measurement(self, each: Measurement) -> Measurement:
         value = each.value
-        if each.metric in _IDENTIFYING:
+        if _identifies(each):
             value = self._alias(_kind(_IDENTIFYING[each.metric], str(value)), str(value))
         elif isinstance(value, str) and _MAY_HOLD_NAMES.search(value) and not _VERSIONS.match(each.metric):
             value = self.text(value)
@@ -121,6 +153,10 @@ class Redactor:
                 return self._alias("uuid", match[0])
             case "serial":
                 return match["lead"] + self._alias("serial", match["serial"])
+            case "user":
+                return match["user_lead"] + self._alias("user", match["user"])
+            case "login":
+                return self._alias("user", match[0])
             case "guid":
                 return match["guid_lead"] + self._alias("address", match["guid"])
         return self._alias("address", match[0]) if _is_address(match[0]) else match[0]
@@ -137,7 +173,15 @@ class Redactor:
             for last in reversed(pieces[index : index + _MOST_PIECES]):
                 if alias := self._names.get(lower[first.start() : last.end()]):
                     return word[: first.start()] + alias + self._within(word[last.end() :])
+        # Ranks that print at once run their lines together.
+        for length in self._long if any(each.isdigit() for each in word) else ():
+            if alias := self._names.get(lower[-length:]):
+                return alias
         return word
+
+
+def _identifies(reading: Measurement) -> bool:
+    return reading.metric in _IDENTIFYING and not str(reading.value).startswith("PCI ")
 
 
 def _kind(usual: str, name: str) -> str:

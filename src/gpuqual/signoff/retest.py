@@ -5,21 +5,26 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpuqual.errors import UsageError
-from gpuqual.evidence import Plan
+from gpuqual.evidence import Plan, Readings
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.results import Report
 from gpuqual.runner import request
 from gpuqual.runner.folder import this_host
 from gpuqual.runner.levels import NODE_AREAS
+from gpuqual.signoff.repeat import areas_to_repeat
 
 
 def open_areas(report: Report, host: str) -> list[str]:
     """A run that was cut short never read its counters again, so its health is open too."""
     result = next(each for each in report.hosts if each.host == host)
+    own = Readings(each for each in report.measurements if each.labels.get("host") == host)
+    failures = [each for each in report.findings if each.severity == "fail" and each.labels.get("host") == host]
+    to_repeat = {area for finding in failures for area in areas_to_repeat(finding, report.plan, own)}
     return [
         area.name
         for area in report.areas
-        if result.areas[area.name] == "fail"
+        if area.name in to_repeat
+        or result.areas[area.name] == "fail"
         or (area.required and result.areas[area.name] == "missing")
         or (area.required and area.name == "health" and report.end is None)
     ]

@@ -22,7 +22,8 @@ class Later:
     plan: Plan
     measurements: Sequence[Measurement]
     failed: Collection[str]  # the areas that fail in it
-    yields: bool = False  # an imported log has no date, so it may accuse what a live run measured, but not clear it
+    failed_live: Collection[str]  # and those that the live runs before it left failing
+    yields: bool  # an imported log has no date, so it may accuse what a live run measured, but not clear it
 
 
 def superseded(earlier: Sequence[Measurement], later: Later) -> list[Measurement]:
@@ -30,9 +31,10 @@ def superseded(earlier: Sequence[Measurement], later: Later) -> list[Measurement
     newer = list(later.measurements)
     if later.yields:
         held = set(map(_subject, earlier))
+        newer = [each for each in newer if area_of(each) not in later.failed_live]
         newer = [each for each in newer if _subject(each) not in held or area_of(each) in later.failed]
     elif earlier and newer:
-        earlier = _renumbered(earlier, later)
+        earlier = [*_renumbered(earlier, later), *_unnamed_and_gone(earlier, later)]
     replacing = _Replacing(later, Readings(newer))
     return [*(each for each in earlier if not replacing.replaces(each)), *newer]
 
@@ -66,6 +68,23 @@ class _Replacing:
         if _subject(old) in self._subjects:
             return True
         return plan.live and area in _STATES and area in plan.required and old.labels.get("phase") != "load"
+
+
+def _unnamed_and_gone(earlier: Sequence[Measurement], later: Later) -> list[Measurement]:
+    """A GPU that was too broken to give its UUID is known only from the bus, and pulling it out is no repair."""
+    before, after = Readings(earlier), Readings(later.measurements)
+    then, now = (
+        {each.labels.get("pci"): each for each in side.find("pcie.kind") if each.value == "gpu"}
+        for side in (before, after)
+    )
+    if not (later.plan.live and 0 < len(now) < len(then)):
+        return []
+    named = {each.value for each in before.find("gpu.pci_address") if before.find("gpu.uuid", **each.labels)}
+    return [
+        measured("earlier.gpu", f"PCI {address}", host=each.labels.get("host"), fate="gone")
+        for address, each in then.items()
+        if address not in now and address not in named
+    ]
 
 
 def _renumbered(earlier: Sequence[Measurement], later: Later) -> list[Measurement]:

@@ -36,7 +36,8 @@ GONE = Check(
 
 def earlier_gpus(node: Node) -> Iterator[Note]:
     for gpu in node.find("earlier.gpu"):
-        was = f"GPU {gpu.labels.get('index')} of an earlier run ({gpu.value})"
+        which = f"GPU {gpu.labels['index']}" if "index" in gpu.labels else "A GPU"
+        was = f"{which} of an earlier run ({gpu.value})"
         if gpu.labels.get("fate") == "swapped":
             yield SWAPPED.info(node.labels, f"{was} has been replaced.")
         else:
@@ -47,9 +48,14 @@ def earlier_gpus(node: Node) -> Iterator[Note]:
 def earlier_failures(readings: Readings) -> Iterator[Note]:
     for failure in readings.find("earlier.failure"):
         labels = failure.labels
-        message = f"Failed in the run of {labels.get('started')} ({labels.get('code')}): {failure.value} {failure.note}"
-        blamed = failure.labels_among("host", "gpu")
-        yield FAILED_BEFORE.warn(blamed, message.strip(), area=labels.get("in_area", RUN))
+        message = f"Failed in the run of {labels.get('started')} ({labels.get('code')}): {failure.value}"
+        blamed, area = failure.labels_among("host", "gpu"), labels.get("in_area", RUN)
+        yield FAILED_BEFORE.warn(blamed, message, area=area)
+        if failure.note:
+            reason = f"since it failed ({labels.get('code')}) there has been {failure.note}"
+            yield Gap(
+                area, blamed, reason, "Repeat the test that it failed: `--retest DIR` does, given the run that failed."
+            )
 
 
 def _between_hosts(fleet: Fleet) -> Iterator[Note]:

@@ -8,9 +8,10 @@ from pathlib import Path
 import jinja2
 import msgspec
 
+from gpuqual.judge.policy import Policy
 from gpuqual.judge.policy_text import format_policy
 from gpuqual.judge.results import Report
-from gpuqual.reports import tables
+from gpuqual.reports import files, tables
 from gpuqual.reports.document import Table, figure, part, printable, sources
 from gpuqual.reports.html import plot
 from gpuqual.reports.html.figures import Figures
@@ -21,7 +22,7 @@ _HERE = Path(__file__).parent
 
 
 def render(report: Report) -> str:
-    policy = format_policy(report.policy)
+    policy = "" if report.policy == Policy() else format_policy(report.policy)
     measured = {each.metric for each in report.measurements if each.file is None}
     methods = msgspec.toml.decode((_HERE / "methods.toml").read_bytes(), type=dict[str, str])
     return _template().render(
@@ -34,6 +35,7 @@ def render(report: Report) -> str:
         overview=[_shortened(table) for section in (tables.areas, tables.host_grid) for table in section(report)],
         details=[_shortened(table) for section in DETAILS for table in section(report)],
         inventory=list(tables.inventory(report)),
+        sources=[*tables.joined(report), *map(_shortened, files.tables(report))],
         host_count=tables.host_count(report),
         host_ranges=tables.host_ranges(report),
         methods={metric: method for metric, method in methods.items() if metric in measured},
@@ -46,7 +48,7 @@ def render(report: Report) -> str:
 def _shortened(table: Table) -> Table:
     if len(table.rows) <= MOST_ROWS:
         return table
-    more = f"{len(table.rows) - MOST_ROWS:,} more rows are in report.md."
+    more = f"{len(table.rows) - MOST_ROWS:,} more rows are in report.md or report.json."
     return replace(table, rows=table.rows[:MOST_ROWS], notes=[*table.notes, more])
 
 

@@ -18,6 +18,7 @@ _MOST_HOSTS_IN_A_MAP = 24
 _MOST_OUTLIERS = 8
 _OUTLYING = 0.9  # of the median
 _SERIES_LABELS = ("direction", "memory", "mode", "kernel", "dtype", "op", "algo", "ranks", "concurrency", "step")
+_PEER_WORDS = {"uni": "one way", "bi": "both ways at once", "on": "", "off": "without peer access"}
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -36,9 +37,9 @@ class Gauge:
 
     lowest: Comparison
     highest: float
-    count: int
     dots: list[float]
     marks: dict[str, float]
+    at_fault: str  # the parts whose readings a failure cites
 
 
 @dataclass
@@ -60,7 +61,9 @@ class Figures:
         failed = {host.host for host in report.hosts if host.verdict == "FAIL"}
         numbers = (each for each in report.measurements if not isinstance(each.value, str))
         self._readings = Readings(sorted(numbers, key=lambda each: each.labels.get("host") not in failed))
-        self._blamed = {_owner(finding.labels) for finding in report.findings if finding.severity == "fail"}
+        failures = [each for cause in report.findings if cause.severity == "fail" for each in cause.with_symptoms()]
+        self._blamed = {_owner(finding.labels) for finding in failures}
+        self._cited = {(each.metric, *sorted(each.labels.items())) for finding in failures for each in finding.cites}
         self._ceilings = {(each.metric, *sorted(each.labels.items())): each.ceiling for each in report.comparisons}
 
     def gauges(self) -> Iterator[Gauge]:
@@ -69,7 +72,16 @@ class Figures:
             marks = {"limit": lowest.limit, "reference": lowest.reference, "ceiling": lowest.ceiling}
             full = 1.04 * max(highest, *(mark or 0 for mark in marks.values())) or 1
             dots = sorted({round(100 * each.value / full, 1) for each in group})
-            yield Gauge(lowest, highest, len(group), dots, {name: 100 * at / full for name, at in marks.items() if at})
+            placed = {name: 100 * at / full for name, at in marks.items() if at}
+            yield Gauge(lowest, highest, dots, placed, self._at_fault(group))
+
+    def _at_fault(self, group: list[Comparison]) -> str:
+        names = ("gpu", "nic") if len(self._report.hosts) == 1 else ("host", "hosts", "gpu", "nic")
+        failed = [each.labels for each in group if (each.metric, *sorted(each.labels.items())) in self._cited]
+        parts = list(
+            dict.fromkeys(part({name: own[name] for name in names if name in own}) or "fails" for own in failed)
+        )
+        return f"{parts[0]} +{len(parts) - 1}" if len(parts) > 1 else "".join(parts)
 
     def curves(self, metric: str) -> list[Chart]:
         """Rate over size: a chart for each kind of work and host, with a line for each GPU."""
@@ -119,7 +131,7 @@ class Figures:
         groups = grouped(copies, lambda each: (_place(each), *each.labels_among("mode", "p2p", "test").values()))
         return [
             _heat_map(
-                f"{place}: {', '.join(['GPU to GPU', *kind])} (GB/s)",
+                f"{place}: {', '.join(filter(None, (_PEER_WORDS.get(word, word) for word in kind)))} (GB/s)",
                 {(each.labels["gpu"], each.labels["peer"]): each.number for each in own},
             )
             for (place, *kind), own in islice(groups.items(), MOST_FIGURES)

@@ -5,7 +5,6 @@ import pkgutil
 import signal
 import tempfile
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -16,25 +15,13 @@ from gpuqual.probes.probe import Context, Settings, Target
 from gpuqual.runner.child import Job
 from gpuqual.runner.children import Zygote, end
 from gpuqual.runner.supervisor import Seat, Supervisor
+from tests.support.kernels import probe_context
 
 CPU = Target("0", "opencl:0:0", "cpu")
 
 
-class Unsupervised:
-    """The runner's side of a probe that is run inside the test's own process."""
-
-    def progress(self, step):
-        pass
-
-    def alone(self):
-        return nullcontext()
-
-    def together(self):
-        pass
-
-
 def context(folder, **settings):
-    return Context(Settings(**settings), Readings(), (CPU,), Unsupervised(), folder, folder)
+    return probe_context([CPU.handle], folder, **settings)
 
 
 class Ranks:

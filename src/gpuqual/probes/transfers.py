@@ -64,6 +64,5 @@ TRANSFERS = Probe(
     Where.EACH_GPU,
     measure,
     seconds=lambda settings, gpus: 3 + 0.5 * gpus,
-    also_for=("health",),  # an idle link slows down, so its generation is read under this load
     retakes=("transfer.bandwidth",),
 )

@@ -102,3 +102,10 @@ def test_acs_that_could_not_be_read_is_said():
 def test_a_loop_of_bridges_in_a_damaged_log_ends():
     evidence = [*switch(), measured("pcie.parent", GPU_PORT, pci=ROOT)]
     assert blame(evidence, command="import") == []
+
+
+@pytest.mark.parametrize("absurd", [-1, 0, 10**4])
+def test_absurd_figures_in_a_log_do_not_stop_the_rest_being_judged(absurd):
+    spoilt = dict.fromkeys(["gpu.memory_bytes", "pcie.generation_max", "pcie.width_max", "pcie.width"], absurd)
+    evidence = healthy(live=False, odd={1: spoilt, 2: {"memory.remap_failed": True}})
+    assert "fail memory.remap_failed 2" in blame(evidence, command="import")

@@ -29,6 +29,7 @@ ERRORS = Check(
 )
 
 _GROSS = 100
+_GIGATRANSFERS: dict[float | None, float] = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64, 7: 128}
 
 
 def judge(node: Node) -> Iterator[Finding]:
@@ -43,8 +44,7 @@ def judge(node: Node) -> Iterator[Finding]:
 
 
 def _per_minute(slot: Slot) -> int:
-    generation = slot.best("generation") or 4
-    gigatransfers = 2**generation if generation > 2 else 2.5 * generation
+    gigatransfers = _GIGATRANSFERS.get(slot.best("generation"), 16)
     return math.ceil(0.06 * gigatransfers * (slot.best("width") or 16))
 
 

@@ -123,7 +123,7 @@ def _differences(node: Node, gpus: list[Gpu]) -> Iterator[Finding]:
         action = "Turn ECC on for all with `nvidia-smi -e 1`, and reboot."
         yield from _odd_ones(node, by_ecc, "gpu.ecc_enabled", _ecc_mode, action=action)
         for alike in by_ecc or [model]:
-            whole = [gpu for gpu in alike if gibibytes(gpu) and not is_slice(gpu)]
+            whole = [gpu for gpu in alike if gibibytes(gpu) > 0 and not is_slice(gpu)]
             by_memory = _by_memory(whole)
             yield from _odd_ones(node, by_memory, "gpu.memory_bytes", lambda g: f"{gibibytes(g):.1f} GiB", fails=server)
 

@@ -11,6 +11,7 @@ from gpuqual.devices.device import Array, Device, Facts
 from gpuqual.devices.sampler import Timing, fastest, repeating, sample
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.probe import Context, Probe, Where
+from gpuqual.probes.watch import Watch
 
 KERNELS = Path(__file__).with_suffix(".kernel")
 TYPES: dict[str, tuple[np.dtype[Any], str]] = {
@@ -80,13 +81,14 @@ def _chains(facts: Facts, itemsize: int) -> int:
 
 def measure(context: Context) -> Iterator[Measurement]:
     gpu = context.target.gpu
-    with open_device(context.target.handle) as device:
+    with open_device(context.target.handle) as device, Watch(context) as watch:
         for dtype in TYPES if device.facts.has_fp64 else ["fp32"]:
             timing, operations, wrong = time_chains(device, dtype)
             yield measured("compute.errors", wrong, gpu=gpu, dtype=dtype, kernel="fma")
             yield timing.rate(
                 "compute.throughput", operations / 1e12, valid=not wrong, gpu=gpu, dtype=dtype, kernel="fma"
             )
+    yield from watch.measurements()
 
 
 FMA = Probe("fma", "compute", Where.EACH_GPU, measure, seconds=lambda *_: 1, retakes=("compute.throughput",))

@@ -12,6 +12,7 @@ from gpuqual.devices.sampler import Run, Timing, fastest, repeating, sample
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.probe import Context, Probe, Where
 from gpuqual.probes.sizes import beyond_cache_bytes
+from gpuqual.probes.watch import Watch
 
 KERNELS = Path(__file__).with_suffix(".kernel")
 SCALAR = np.float32(3)
@@ -95,13 +96,14 @@ class Streams:
 
 def measure(context: Context) -> Iterator[Measurement]:
     gpu = context.target.gpu
-    with open_device(context.target.handle) as device:
+    with open_device(context.target.handle) as device, Watch(context) as watch:
         streams = Streams(device, beyond_cache_bytes(device))
         for name, operation in OPERATIONS.items():
             timing, wrong = streams.time(name)
             yield measured("memory.errors", wrong, gpu=gpu, pattern=name)
             gigabytes = operation.arrays * streams.nbytes / 1e9
             yield timing.rate("memory.bandwidth", gigabytes, valid=not wrong, gpu=gpu, kernel=name)
+    yield from watch.measurements()
 
 
 STREAM = Probe("stream", "memory", Where.EACH_GPU, measure, seconds=lambda *_: 2, retakes=("memory.bandwidth",))

@@ -5,6 +5,7 @@ import functools
 import importlib
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -42,6 +43,7 @@ def _serve():
         os.environ.update(environment)
         for descriptor, path in enumerate([os.devnull, *outputs]):
             os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC), descriptor)
+        signal.alarm(300)  # a command that never ends fails its test
         main(arguments)
 
 

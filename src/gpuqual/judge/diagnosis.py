@@ -74,6 +74,11 @@ def _no_one_gpu(cause: _Suspect, symptom: _Suspect) -> bool:
     return not symptom.gpus and _collective(cause, symptom)
 
 
+def _same_reason(cause: _Suspect, symptom: _Suspect) -> bool:
+    reasons = {each.finding.message.partition("could not run")[2] for each in (cause, symptom)}
+    return len(reasons) == 1 and reasons != {""}
+
+
 def _xids(codes: frozenset[str], where: Test) -> Test:
     def test(cause: _Suspect, symptom: _Suspect) -> bool:
         logged = {cited.labels.get("code") for cited in symptom.finding.cites if cited.metric == "kernel.xid"}
@@ -86,6 +91,13 @@ def _far_end(cause: _Suspect, symptom: _Suspect) -> bool:
     """Whether every link that the symptom cites leads to the GPU that the cause is about."""
     ends = {cited.value for cited in symptom.finding.cites if cited.metric == "nvlink.remote"}
     return bool(ends) and ends <= cause.addresses
+
+
+def _neighbours_share(cause: _Suspect, symptom: _Suspect) -> bool:
+    """A dead link names no far end, but one neighbour has a third of a board's links, and all of a bridge's."""
+    up, wanted = symptom.finding.observed, symptom.finding.limit
+    lacks_one = isinstance(wanted, int) and up in (0, wanted - wanted // 3)
+    return lacks_one and symptom.finding.severity == "warn"  # behind a switch, or short of its peers, it fails
 
 
 def _says(*words: str) -> Test:
@@ -113,6 +125,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     (_GONE, _JOB_STOPPED, _shared_job),
     (_GONE, "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
     (_GONE, "nvlink.down", _far_end),
+    (_GONE, "nvlink.down", _neighbours_share),
     ("fabric.version_mismatch", "fabric.not_ready", _anywhere),
     (f"{_NO_CUDA} driver.mismatch driver.missing", f"driver.unusable dcgm.failed {_JOB_STOPPED}", _anywhere),
     (_NO_CUDA, "nvlink.down nvlink.no_peer_access", _overlap),
@@ -138,6 +151,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("pcie.nic_degraded", "rdma.slow", _in_that_slot),
     ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
     ("gpu.busy", "probe.blocked", _overlap),
+    ("probe.blocked", "probe.blocked", _same_reason),
     ("kernel.xid", _STOPPED, _grave),
     ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
     ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),

@@ -24,7 +24,7 @@ typedef u32 uvec __attribute__((ext_vector_type(WIDTH)));
 #endif
 
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
-#define SOURCE(type) GLOBAL const type* RESTRICT
+#define SOURCE(type) GLOBAL const type* RESTRICT  // for kernels alone: Oclgrind cannot inline a function that has these
 #define TARGET(type) GLOBAL type* RESTRICT
 #define COLUMNS (N / WIDTH)
 

@@ -24,7 +24,7 @@ DEVICE Complex minus(Complex a, Complex b) { return complex_of(a.re - b.re, a.im
 DEVICE Complex times(Complex a, real re, real im) { return complex_of(a.re * re - a.im * im, a.re * im + a.im * re); }
 
 // One radix-4 pass over runs of 4 * gap points. With a sign of -1 it undoes the pass with +1, but for a factor of 4.
-DEVICE void radix4(LOCAL Complex* lines, SOURCE(double2) roots, int gap, int root_step, int sign) {
+DEVICE void radix4(LOCAL Complex* lines, GLOBAL const double2* roots, int gap, int root_step, int sign) {
     SHARED_OUT(butterfly, N / 4) {
         int j = butterfly & (gap - 1), first = (butterfly - j) * 4 + j;
         Complex z[4];
@@ -55,13 +55,13 @@ DEVICE void radix2(LOCAL Complex* lines) {
     MEET();
 }
 
-DEVICE void inverse_fft(LOCAL Complex* lines, SOURCE(double2) roots) {
+DEVICE void inverse_fft(LOCAL Complex* lines, GLOBAL const double2* roots) {
     MEET();
     NO_UNROLL for (int gap = N / 4, step = 1; gap >= 1; gap /= 4, step *= 4) radix4(lines, roots, gap, step, 1);
     if (LEAST_GAP == 2) radix2(lines);
 }
 
-DEVICE void forward_fft(LOCAL Complex* lines, SOURCE(double2) roots) {
+DEVICE void forward_fft(LOCAL Complex* lines, GLOBAL const double2* roots) {
     MEET();
     if (LEAST_GAP == 2) radix2(lines);
     NO_UNROLL for (int gap = LEAST_GAP, step = N / 4 / LEAST_GAP; gap < N; gap *= 4, step /= 4)

@@ -151,3 +151,8 @@ def test_a_fleet_has_a_verdict_for_each_host_and_a_large_one_keeps_only_what_mat
     assert report.areas[0].reason.startswith("n7: ")
     assert 900 in [each.value for each in report.measurements]
     assert any(each.labels.get("bytes") == "1" for each in report.measurements) == in_full
+
+
+def test_no_scope_leaves_out_a_failure_to_find_the_devices():
+    outcome = measured("probe.outcome", "error", probe="host", area="inventory", cause="bug")
+    assert judged([triad(), outcome], "memory").verdict == "INCOMPLETE"

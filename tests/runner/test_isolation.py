@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -116,3 +117,8 @@ def test_gpus_narrows_the_targets(run):
 def test_a_gpu_that_is_not_there_is_bad_usage(run):
     with pytest.raises(UsageError, match="no GPU 7 here"):
         run(probe("a", probes.whoami), gpus=[7])
+
+
+def test_a_probe_that_runs_for_another_areas_sake_still_counts(run):
+    helper = replace(probe("helper", partial(probes.faulty, "crash"), also_for=("memory",)), area="health")
+    assert of_probes(run(helper)[0]) == [("probe.crashed", "fail", "1")]

@@ -8,6 +8,7 @@ from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
 
 RUN = "run"  # the area of findings about the run as a whole; it has no row of its own
+_DISCOVERY = ("host", "gpus")  # every area rests on these probes
 _INSPECT = "Look for an Xid in the kernel log, reset the GPU and run again. If it happens again, return the part."
 _RUN_AGAIN = "Run it again to its end; `--resume DIR` goes on with a live run."
 
@@ -77,6 +78,8 @@ def _job(outcome: Measurement) -> tuple[str | None, ...]:
 
 def _judge_outcome(node: Node, outcome: Measurement) -> Iterator[Note]:
     labels, area = outcome.labels, area_of(outcome) or RUN
+    if labels.get("probe") in _DISCOVERY and area in node.plan.excluded:
+        area = RUN
     blamed = outcome.labels_among("host", "hosts", "gpu", "rank")
     subject = f"The {labels['probe']} probe" if "probe" in labels else labels.get("tool", "A tool")
     on = f" on {node.gpu(labels['gpu'])}" if "gpu" in labels else ""

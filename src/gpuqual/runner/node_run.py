@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -126,6 +127,9 @@ class NodeRun:
     def _run(
         self, probe: Probe, targets: tuple[Target, ...], attempt: int = 1, unchanged: dict[str, Value] | None = None
     ) -> None:
+        # A probe that runs only for another area's sake answers to that area, or its failure would be left out.
+        areas = (probe.area, *probe.also_for)
+        probe = replace(probe, area=next((area for area in areas if area in self._plan.required), probe.area))
         task = probe.name if attempt == 1 else f"{probe.name}, again"
         self._progress.working(task)
         began = time.monotonic()

@@ -24,7 +24,16 @@ ENDS = {
     "dcgm.txt": "-+",
 }
 # What a run sums up at its end, and so gives differently when it is cut.
-RUNNING_TOTALS = ("ecc.errors", "stress.", "gpu.temperature", "kernel.", "collective.", "dcgm.error", "gpu.count", "gpu.memory_b")
+RUNNING_TOTALS = (
+    "ecc.errors",
+    "stress.",
+    "gpu.temperature",
+    "kernel.",
+    "collective.",
+    "dcgm.error",
+    "gpu.count",
+    "gpu.memory_b",
+)
 
 
 def judged(tmp_path, files):
@@ -61,7 +70,22 @@ def test_a_cut_invents_no_reading(path):
 @pytest.mark.parametrize("path", ALL_FIXTURES, ids=lambda path: path.name)
 def test_damage_gives_no_traceback(path, tmp_path):
     rng = random.Random(path.name)
-    scraps = [b"0", b"-1", b"9" * 30, b"1e99", b"N/A", b"nan", b"\n", b"\0", b"\xff", b'"', b"{", b"]", b"|", b"\xc2\xb2"]
+    scraps = [
+        b"0",
+        b"-1",
+        b"9" * 30,
+        b"1e99",
+        b"N/A",
+        b"nan",
+        b"\n",
+        b"\0",
+        b"\xff",
+        b'"',
+        b"{",
+        b"]",
+        b"|",
+        b"\xc2\xb2",
+    ]
     for _ in range(8):
         data = bytearray(path.read_bytes())
         for _ in range(rng.randrange(1, 12)):
@@ -87,12 +111,16 @@ def test_damage_gives_no_traceback(path, tmp_path):
     ],
 )
 def test_a_crash_a_kill_or_a_time_out_fails(last_words, code, tmp_path):
-    report = judged(tmp_path, {"nccl-tests.txt": text_of("nccl-tests.txt").partition("# Out of")[0] + last_words + "\n"})
+    report = judged(
+        tmp_path, {"nccl-tests.txt": text_of("nccl-tests.txt").partition("# Out of")[0] + last_words + "\n"}
+    )
     assert [(each.code, each.area) for each in report.findings if each.severity == "fail"] == [(code, "nccl")]
 
 
 def test_a_crash_after_a_finished_run_fails_too(tmp_path):
-    assert codes(judged(tmp_path, {"dcgm.txt": text_of("dcgm.txt") + "Segmentation fault\n"}), "fail") == ["probe.crashed"]
+    assert codes(judged(tmp_path, {"dcgm.txt": text_of("dcgm.txt") + "Segmentation fault\n"}), "fail") == [
+        "probe.crashed"
+    ]
 
 
 @pytest.mark.parametrize(

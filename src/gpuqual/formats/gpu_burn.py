@@ -16,7 +16,7 @@ _TEMPERATURE = re.compile(r"(\d{1,3}) C|--")
 class GpuBurn(Reader):
     tool = "gpu-burn"
     area = "stress"
-    signs = ("proc'd: ", " GPUs:", "MB of it), using", "Couldn't init a GPU test", "Burning for ")
+    signs = ("proc'd: ", "Tested ", "MB of it), using", "Couldn't init a GPU test", "Burning for ")
 
     def reset(self) -> None:
         self.percent = 0.0

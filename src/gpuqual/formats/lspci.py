@@ -36,8 +36,8 @@ class Lspci(Reader):
             self.add(metric, value, pci=self.pci)
 
     @on(
-        r"(?<![\w:./-])((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]) ([A-Z3][\w /()-]{2,50}?)"
-        r"(?: \[[0-9a-f]{4}\])?: (?=([A-Z0-9].{0,200}))"
+        r"(?<![\w:./-])((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]) ([A-Z0-9][\w /()-]{2,50}?)"
+        r"(?: \[[0-9a-f]{4}\])?: (?=(\w.{0,200}))"
     )
     def device(self, address: str, category: str, description: str) -> None:
         pci = pci_address(address)

@@ -21,7 +21,16 @@ _SETUP_FAULTS = re.compile(r"invalid (?:usage|argument|device)|out of memory|ins
 class NcclTests(Reader):
     tool = "nccl-tests"
     area = "nccl"
-    signs = ("# nThread", "algbw", "# Collective test", "# Avg bus bandwidth", ": Test NCCL failure")
+    signs = (
+        "_perf",
+        "# nThread",
+        "# Rank ",
+        "# nccl-tests",
+        "algbw",
+        "# Collective test",
+        "# Avg bus bandwidth",
+        ": Test NCCL failure",
+    )
     whole_job = True
 
     def __init__(self, scanner: Scanner, source: str) -> None:

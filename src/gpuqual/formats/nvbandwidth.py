@@ -34,6 +34,8 @@ class _Results:
         both_ways = "bidirectional" in test
         labels: dict[str, Any] = {"test": test, "line": line}
         if "device_to_device" in test:
+            if row == column or not value:  # early versions print 0 for a pair that they did not try
+                return
             labels |= {"gpu": row, "peer": column, "p2p": "on"} | (self.job.place() if len(self.job.hosts) > 1 else {})
             if "latency" in test:
                 self.reader.add("peer.latency", value / 1000, **labels)
@@ -52,7 +54,7 @@ class _Results:
 class NvbandwidthText(Reader):
     tool = "nvbandwidth"
     area = "memory"
-    signs = ("nvbandwidth Version", "(column) ")
+    signs = ("nvbandwidth Version", "(column) ", "_memcpy_")
 
     def reset(self) -> None:
         self.results = _Results(self)

@@ -56,7 +56,7 @@ class Reader:
 
     tool: ClassVar[str]
     area: ClassVar[str]  # what is unproven when the tool dies
-    signs: ClassVar[tuple[str, ...]]  # the patterns are tried only once the text has shown one of these
+    signs: ClassVar[tuple[str, ...]]  # the patterns are tried only near one of these, and while a run is open
     whole_job: ClassVar[bool] = False  # one instance reads the lines of all tasks
     background: ClassVar[bool] = False  # its lines fall among other tools' without ending them
     _stop: tuple[str, str, int, dict[str, Any]] | None

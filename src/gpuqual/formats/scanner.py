@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from gpuqual.formats.reader import PLACE, TASK, Handler, Reader, Run, handlers
 
 R = TypeVar("R", bound=Reader)
+_LINES_AWAKE = 500  # a reader whose run is not open goes on looking for this long after its last line
 _BLANKS = re.compile("  +")
 
 
@@ -23,7 +24,6 @@ class Scanner:
         self.place = ""  # the source of lines that have none: the host of the last prompt or heading
         self._consumed = 0
         self._kinds = readers
-        self._awake: set[type[Reader]] = set()
         self._readers: dict[type[Reader], dict[str, Reader]] = {kind: {} for kind in readers}
 
     def feed(self, text: str, sources: Sequence[str] | None = None) -> None:
@@ -79,9 +79,16 @@ class Scanner:
         return cast(R, readers[source])
 
     def _matches(self, text: str) -> Iterator[tuple[int, type[Reader], Handler, re.Match[str]]]:
+        outline = b"\n".join(set(_outline(text).split(b"\n"))) + b"\n"
+        recent = max(self.line - _LINES_AWAKE, 0)
         for kind in self._kinds:
-            if kind in self._awake or any(sign in text for sign in kind.signs):
-                self._awake.add(kind)
+            busy = any(reader.unfinished or reader.last_line > recent for reader in self._readers[kind].values())
+            if busy or any(_outline(sign) in outline and sign in text for sign in kind.signs):
                 for pattern, handler in handlers(cast(Hashable, kind)):
                     for match in pattern.finditer(text):
                         yield match.start(), kind, handler, match
+
+
+def _outline(text: str) -> bytes:
+    """Without their figures most of a log's lines are alike, which leaves little to search for signs."""
+    return text.encode(errors="replace").translate(None, b"0123456789abcdef")

@@ -3,6 +3,8 @@
 import html
 import re
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import ClassVar
 
 from gpuqual.evidence import Measurement, Value, pci_address
@@ -36,7 +38,9 @@ _LONGEST_VALUE = 60
 
 
 def _either(names: Iterable[str]) -> str:
-    return "|".join(sorted({re.escape(name) for name in names}, key=lambda name: (-len(name), name)))
+    """Grouped by first letter, which is much faster to match. The longest comes first."""
+    groups = groupby(sorted(set(names), key=lambda name: (name[0], -len(name), name)), itemgetter(0))
+    return "|".join(f"{letter}(?:{'|'.join(re.escape(name[1:]) for name in group)})" for letter, group in groups)
 
 
 class _Query(Reader):
@@ -106,8 +110,11 @@ class SmiQuery(_Query):
     def banner(self) -> None:
         self.begin()
 
-    @on(rf"(Driver|KMD|CUDA|CUDA UMD) Version : ({VERSION})(?=\s)")
-    def version(self, whose: str, version: str) -> None:
+    @on(rf"Version : ({VERSION})(?=\s)")
+    def version(self, version: str) -> None:
+        whose = self.scanner.before(9)
+        if not whose.endswith(("Driver ", "KMD ", "CUDA ", "UMD ")):
+            return
         if self.gpu >= 0:
             self.begin()
         self._host_fact("driver.cuda_version" if "CUDA" in whose else "driver.version", version)
@@ -125,7 +132,7 @@ class SmiQuery(_Query):
         self._enter_gpu(address)
         self.unfinished = False  # -d picks sections, so only a block that names its product must reach its end
 
-    @on(rf"\b(?:({_either(key for _, key in _BY_KEY)}) : (?=(.{{0,100}}))|({_either(_HEADINGS)})\b)")
+    @on(rf"(?<!\w)(?=[A-Z])(?:({_either(key for _, key in _BY_KEY)}) : (?=(.{{0,100}}))|({_either(_HEADINGS)})\b)")
     def entry(self, key: str | None, text: str, heading: str) -> None:
         if self.gpu < 0 or not self.speaking or self.section == "end":
             return

@@ -35,6 +35,7 @@ class SpecAccel(Reader):
     @on(rf"SPECaccel(?:®|™|\(R\)|\(TM\))? ?(_acc|_omp|_ocl|2023)_(base|peak) (?:= )?({NUMBER})(?=\s)")
     def score(self, suite: str, tune: str, score: str) -> None:
         self.suite, self.stated[tune] = suite, (float(score), self.scanner.line)
+        self.unfinished = True
         self.touch()
 
     @on(r"Accel Name: (.{1,100}?)(?= ?$| Type of Accel)")

@@ -24,6 +24,7 @@ def assign(files: Mapping[str, list[Run]], given: str | None) -> None:
         _name_from_within(runs)
     by_path = hosts_by_path({name: {run.tool for run in runs} for name, runs in files.items()})
     neighbours: dict[tuple[PurePosixPath, str], list[Run]] = defaultdict(list)
+    folders: dict[PurePosixPath, list[Run]] = defaultdict(list)
     for name, runs in files.items():
         suggested = given or by_path[name]
         tasks = {run.source for run in runs if run.source.startswith(TASK) and any(_nameless(run))}
@@ -33,10 +34,12 @@ def assign(files: Mapping[str, list[Run]], given: str | None) -> None:
             elif given or looks_like_a_host(suggested):
                 _name(run, suggested)
         neighbours[PurePosixPath(name).parent, suggested].extend(runs)
+        folders[PurePosixPath(name).parent].extend(runs)
     for (_, suggested), runs in neighbours.items():
-        named = _sole_host(runs) or _sole({run.source[1:] for run in runs if run.source.startswith(PLACE)})
-        for run in runs:
-            _name(run, named or suggested)
+        prompted = _sole({run.source[1:] for run in runs if run.source.startswith(PLACE)})
+        _name_all(runs, _sole_host(runs) or prompted or suggested)
+    for runs in folders.values():
+        _name_all(runs, _sole_host(runs) or NO_HOST)
     _join_spellings([run for runs in files.values() for run in runs])
 
 
@@ -67,9 +70,7 @@ def _name_from_within(runs: Sequence[Run]) -> None:
         elif len(places) > 1 and run.source in places:
             _name(run, run.source[1:])
     if host := _sole_host(runs):
-        for run in runs:
-            if not run.source.startswith(TASK):
-                _name(run, host)
+        _name_all([run for run in runs if not run.source.startswith(TASK)], host)
 
 
 def _nameless(run: Run) -> Iterator[Measurement]:
@@ -80,6 +81,11 @@ def _name(run: Run, host: str) -> None:
     if host != NO_HOST:
         for reading in _nameless(run):
             reading.labels["host"] = host
+
+
+def _name_all(runs: Sequence[Run], host: str) -> None:
+    for run in runs:
+        _name(run, host)
 
 
 def _sole(names: set[str]) -> str | None:

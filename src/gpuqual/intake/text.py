@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from gpuqual.errors import UsageError
 from gpuqual.intake import limits
 
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_CHARACTERS = 1 << 18
+_LARGEST_STEP = 1 << 22  # a long line is joined again in growing steps
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -57,7 +58,7 @@ def blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[str]:
             if len(text) - cut > limits.MAX_LINE_CHARACTERS:
                 raise UsageError(f"a line is longer than {limits.MAX_LINE_CHARACTERS:,} characters")
             pieces, held = [text[cut:]], len(text) - cut
-            due = held + BLOCK_CHARACTERS
+            due = held + max(BLOCK_CHARACTERS, min(held, _LARGEST_STEP))
             if cut:
                 yield _plain(text[:cut], has_line_feeds)
     if text := "".join(pieces) + decoder.decode(b"", final=True):

@@ -39,6 +39,14 @@ def expand(text: str) -> list[str]:
         raise UsageError(f"{text[:80]!r} is not a host list: {error}") from None
 
 
+def names_in(label: str) -> list[str]:
+    """The hosts of a label in the evidence. One that is no list is taken for a name."""
+    try:
+        return expand(label)
+    except UsageError:
+        return [label]
+
+
 def _most_names(text: str) -> int:
     """Count before expanding, which a slip such as n[1-10000000000] would not survive."""
     total = 0

@@ -156,3 +156,10 @@ def test_a_fleet_has_a_verdict_for_each_host_and_a_large_one_keeps_only_what_mat
 def test_no_scope_leaves_out_a_failure_to_find_the_devices():
     outcome = measured("probe.outcome", "error", probe="host", area="inventory", cause="bug")
     assert judged([triad(), outcome], "memory").verdict == "INCOMPLETE"
+
+
+def test_multinode_clears_only_the_hosts_of_jobs_that_passed(monkeypatch):
+    monkeypatch.setattr(engine, "ALL_RULES", [Rules(fleet=[lambda _: [Proven("multinode", "measured")]])])
+    pairs = [measured("collective.busbw", rate, nodes=2, hosts=hosts) for hosts, rate in {"a,b": 9, "c,d": 1}.items()]
+    report = judged(pairs, "multinode", hosts="abcde", policy=limit("collective.busbw", "min = 5", "nodes = 2"))
+    assert (report.verdict, [host.host for host in report.hosts if host.verdict == "PASS"]) == ("FAIL", ["a", "b"])

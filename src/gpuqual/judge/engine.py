@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from functools import partial
 
+from msgspec.structs import replace
+
+from gpuqual import hostlist
 from gpuqual.evidence import AREAS, NO_HOST, Evidence, Labels, Measurement, Plan, area_of
 from gpuqual.evidence.scope import narrowed
 from gpuqual.judge.diagnosis import diagnose
@@ -145,6 +148,8 @@ class _Trial:
         everything = Node(NO_HOST, [*between, *unplaced], self.plan, self.policy.expect)
         fleet = Fleet(self.plan, self.policy.expect, digests, everything, frozenset(self.failed_hosts))
         self.tally.cell(_BETWEEN_HOSTS, NO_HOST).needs_proof = True
+        jobs = {each.labels.get("hosts", "") for each in between.find("collective.busbw")}
+        self.tally.took_part.update(host for job in jobs for host in hostlist.names_in(job))
         self._take([*notes, *_fleet_notes(fleet, between, self.policy)], NO_HOST)
         self.measurements += (each for each in between if self.in_full or each.metric in _KEPT_BETWEEN_HOSTS)
 
@@ -164,6 +169,8 @@ class _Trial:
                 key = (note.code, note.message, *note.labels.items())
                 if key in self.findings:
                     continue
+                if self.evidence.damage and note.severity == "fail" and CHECKS[note.code].always:
+                    note = replace(note, severity="warn")  # what seems to be absent may be in the lines that were lost
                 note = self.findings[key] = self.waivers.apply(note)
                 if note.severity == "fail" and "host" in note.labels:
                     self.failed_hosts.add(note.labels["host"])
@@ -203,7 +210,7 @@ class _Trial:
         return Report(
             verdict=verdict,
             scope=str(self.scope),
-            headline=self.scope.headline(verdict, areas, findings),
+            headline=self.scope.headline(verdict, areas, findings, self.areas_seen),
             areas=areas,
             findings=findings,
             missing=[gap for gap in self.gaps if gap.area in (*self.plan.required, RUN)],

@@ -1,7 +1,7 @@
 """The words that say what a verdict covers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from gpuqual.evidence import AREAS, Plan
 from gpuqual.judge.node import Node
@@ -39,14 +39,23 @@ class Scope:
             parts.append(f"{self._left_out:,} more left out")
         return "; ".join(parts)
 
-    def headline(self, verdict: Verdict, areas: Sequence[AreaResult], findings: Sequence[Finding]) -> str:
+    def headline(
+        self,
+        verdict: Verdict,
+        areas: Sequence[AreaResult],
+        findings: Sequence[Finding],
+        measured: Container[str | None],
+    ) -> str:
         parts = [str(self)]
-        judged = {area.name for area in areas if area.required or area.status != "missing"}
-        not_run = [area for area in AREAS if area not in judged]
-        if len(judged) < 3 and judged:
-            parts.append(f"{' and '.join(area for area in AREAS if area in judged)} only")
-        elif not_run:
-            parts.append(f"{', '.join(not_run)} not {'run' if self._plan.live else 'shown'}")
+        judged = [area.name for area in areas if area.required or area.status != "missing"]
+        others = [area for area in AREAS if area not in judged]
+        if 0 < len(judged) < 3:
+            parts.append(f"{' and '.join(judged)} only")
+        elif others:
+            ignored = [area for area in others if area in self._plan.excluded and area in measured]
+            absent = [area for area in others if area not in ignored]
+            words = {"left out": ignored, "not run" if self._plan.live else "not shown": absent}
+            parts += (f"{', '.join(names)} {word}" for word, names in words.items() if names)
         if waived := sum(finding.waiver is not None for finding in findings):
             parts.append(f"{waived} waived")
         return f"{verdict} ({'; '.join(parts)})"

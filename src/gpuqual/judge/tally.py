@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from gpuqual import hostlist
 from gpuqual.evidence import NO_HOST, Labels
 from gpuqual.judge.results import Finding, Gap, Status, Verdict
 from gpuqual.judge.rule import Inapplicable, Proven
@@ -52,6 +53,8 @@ class Cell:
 class Tally:
     def __init__(self) -> None:
         self._cells: dict[str, dict[str, Cell]] = {}  # by area, then host
+        self._in_failed_jobs: set[str] = set()
+        self.took_part: set[str] = set()  # in work between hosts
 
     def cell(self, area: str, host: str) -> Cell:
         cells = self._cells.setdefault(area, {})
@@ -65,6 +68,8 @@ class Tally:
             case Finding():
                 for finding in note.with_symptoms():
                     self.cell(finding.area, _host_of(finding.labels)).findings.append(finding)
+                if note.severity == "fail" and "host" not in note.labels:
+                    self._in_failed_jobs.update(hostlist.names_in(note.labels.get("hosts", "")))
             case Gap():
                 self.cell(note.area, _host_of(note.labels, host)).gaps.append(note)
             case Proven():
@@ -73,16 +78,15 @@ class Tally:
                 self.cell(note.area, host).inapplicable = note.reason
 
     def host_status(self, area: str, host: str) -> Status:
-        """An area that spans hosts is proven for all at once; a host that it blames is worse off than the rest."""
         cells = self._cells.get(area, {})
         own, shared = cells.get(host, Cell()), cells.get(NO_HOST, Cell())
         if own.needs_proof or not shared.needs_proof:
             # A failure that is blamed on no host, such as an unreachable limit, clears none of them either.
             return worst([own.status, "missing"]) if shared.status == "fail" else own.status
-        unblamed = Cell([], shared.gaps, shared.proofs, shared.inapplicable, needs_proof=True).status
-        if shared.status == "fail" and not shared.proofs:
-            unblamed = "missing"
-        return worst([own.status, unblamed])
+        # An area that spans hosts is proven for all at once: for those that took part, and in no job that failed.
+        cleared = host in self.took_part and host not in self._in_failed_jobs
+        unblamed = Cell([], shared.gaps, shared.proofs if cleared else [], shared.inapplicable, needs_proof=True)
+        return worst([own.status, unblamed.status])
 
     def overall(self, area: str) -> tuple[Status, str]:
         cells = self._cells[area]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from gpuqual.judge.results import Report
-from gpuqual.reports import apps, bandwidth, multinode, tables
+from gpuqual.reports import apps, bandwidth, files, multinode, tables
 from gpuqual.reports.document import Table
 
 Section = Callable[[Report], Iterable[Table]]
@@ -14,7 +14,9 @@ SECTIONS: list[Section] = [
     tables.findings,
     tables.missing,
     tables.host_grid,
+    tables.joined,
     tables.readings,
     *DETAILS,
     tables.inventory,
+    files.tables,
 ]

@@ -13,7 +13,9 @@ from gpuqual.reports import tables
 from gpuqual.reports.document import Table, printable, sources
 
 MOST_FINDINGS = 12  # so that the verdict fits a screen; the stored reports hold all
+_MARKS = {"missing": "?"}
 _STYLES = {
+    "?": "yellow",
     "PASS": "bold green",
     "pass": "green",
     "FAIL": "bold red",
@@ -62,8 +64,15 @@ def _summary(report: Report, most_findings: int) -> Iterator[RenderableType]:
         yield plain(f"Not evaluated, as it is out of this run's scope: {limit}.", "dim")
     for grid in tables.host_grid(report):
         yield Text()
-        yield table(grid)
+        yield table(_with_marks(grid))
         yield from (plain(f"{name}: {hosts}") for name, hosts in tables.host_ranges(report).items())
+
+
+def _with_marks(grid: Table) -> Table:
+    """The grid of hosts and areas, narrow enough for a terminal."""
+    columns = [*grid.columns[:2], *(area[:4] for area in grid.columns[2:])]
+    rows = [[*row[:2], *(_MARKS.get(cell, cell) for cell in row[2:])] for row in grid.rows]
+    return Table(grid.title, columns, rows, ["(? is missing evidence.)", *grid.notes])
 
 
 def _areas(report: Report) -> RenderableType:

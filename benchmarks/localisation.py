@@ -136,10 +136,10 @@ def rounds_of_pairs(rounds: list[Round]) -> int:
     return sum(planned.step in (PAIRS, ACROSS) for planned in rounds)
 
 
-def trials(count: int, leaves: int, hosts: int) -> bool:
+def trials(seeds: range, leaves: int, hosts: int) -> bool:
     faults = missed = framed = notices = 0
     lengths: Counter[int] = Counter()
-    for seed in range(count):
+    for seed in seeds:
         fabric = faulty_fabric(seed, leaves, hosts, 0.30, 0.25)
         findings, rounds = qualify(fabric)
         truth = {*fabric.slow_hosts, *fabric.slow_uplinks}
@@ -148,17 +148,17 @@ def trials(count: int, leaves: int, hosts: int) -> bool:
         framed += len(blamed(findings, "fail", "warn") - truth - {"fabric.intermittent"})
         notices += "fabric.intermittent" in blamed(findings, "warn")
         lengths[rounds_of_pairs(rounds)] += 1
-    print(f"{count} trials of {leaves} leaves of {hosts} hosts: {faults - missed} of {faults} faults failed")
+    print(f"{len(seeds)} trials of {leaves} leaves of {hosts} hosts: {faults - missed} of {faults} faults failed")
     print(f"good parts blamed: {framed}; trials with an 'intermittent' warning: {notices}")
     print("rounds of pairs:", ", ".join(f"{length} in {times}" for length, times in sorted(lengths.items())))
     return not missed and not framed and max(lengths) <= 8
 
 
-def smallest(count: int, leaves: int, hosts: int) -> None:
+def smallest(seeds: range, leaves: int, hosts: int) -> None:
     print("loss  hosts named  hosts failed  leaves named  leaves failed  good parts blamed")
     for loss in (0.10, 0.12, 0.14, 0.16, 0.18, 0.20, 0.22):
         found: Counter[str] = Counter()
-        for seed in range(count):
+        for seed in seeds:
             fabric = faulty_fabric(seed, leaves, hosts, loss, loss)
             findings, _ = qualify(fabric)
             named, failed = blamed(findings, "fail", "warn"), blamed(findings, "fail")
@@ -174,13 +174,15 @@ def main() -> None:
     gc.set_threshold(200_000)  # it would walk each trial's readings over and over
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--leaves", type=int, default=128)
     parser.add_argument("--hosts", type=int, default=32, help="in each leaf")
     parser.add_argument("--smallest", action="store_true")
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.trials)
     if options.smallest:
-        smallest(options.trials, options.leaves, options.hosts)
-    elif not trials(options.trials, options.leaves, options.hosts):
+        smallest(seeds, options.leaves, options.hosts)
+    elif not trials(seeds, options.leaves, options.hosts):
         sys.exit(1)
 
 

@@ -1,10 +1,11 @@
 """The real planner and judge, over simulated readings."""
 
 import itertools
+import re
 
 import pytest
 
-from benchmarks.localisation import Fabric, even_leaves, faulty_fabric, play_out, rounds_of_pairs
+from benchmarks.localisation import HEALTHY, Fabric, even_leaves, faulty_fabric, play_out, rounds_of_pairs
 from gpuqual.evidence import measured
 from tests.support.evidence import judged
 
@@ -67,6 +68,14 @@ def test_no_host_is_in_two_groups_of_a_round():
 def test_two_slow_hosts_that_met_first_are_both_named():
     report, _ = qualified(Fabric(even_leaves(2, 4), slow_hosts={"n1": 0.6, "n2": 0.7}, noise=0.01))
     assert failures(report) == [("fabric.host_slow", {"host": "n1"}), ("fabric.host_slow", {"host": "n2"})]
+
+
+def test_a_finding_gives_the_rates_of_one_collective():
+    report, _ = qualified(Fabric(even_leaves(3, 6), slow_hosts={"n3": 0.5}))
+    rate, op, expected = re.search(
+        r"reached (\S+) GB/s in (\w+), .* the (\S+) ", message(report, "fabric.host_slow")
+    ).groups()
+    assert (float(rate), float(expected)) == pytest.approx((HEALTHY[op] / 2, HEALTHY[op]), rel=0.1)
 
 
 def test_a_slow_majority_of_pairs_sets_no_standard():

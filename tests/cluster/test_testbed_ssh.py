@@ -86,6 +86,7 @@ def test_node_checks_come_back_and_a_slow_nic_is_named(bed, tmp_path):
     result = bed.run(
         *("--hosts", "n[1-3]", "--allow-cpu", "--only", "inventory,rdma,multinode", "-o", tmp_path / "run"),
         *("--host-root", tmp_path / "root", "--policy", tmp_path / "policy", "--size", "1M"),
+        *("--expect", "nic_rate=400"),
         *("--remote-command", shlex.join(["env", path, "SLOW_NIC=n2:mlx5_1", *COMMAND])),
     )
     assert [each for each in failures(result) if "host" in each[1]] == [

@@ -1,7 +1,7 @@
 """Who runs with whom next. It goes by the evidence alone, so a resumed run plans as an unbroken one would."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -33,7 +33,7 @@ def next_round(survey: Survey, hosts: Iterable[str]) -> Round | None:
     """`hosts` are those that can take part."""
     ordered = in_order(hosts)
     good = _by_leaf(survey, filter(survey.is_good, ordered))
-    steps = {
+    steps: dict[str, Callable[[], list[list[Group]]]] = {
         PAIRS: lambda: [[pair] for pair in _HostPairing(survey, ordered, good).pairs()],
         ACROSS: lambda: _crossings(survey, good),
         LEAF: lambda: _whole(survey, LEAF, [own for own in good.values() if len(own) > 2 and len(good) > 1]),

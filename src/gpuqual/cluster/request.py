@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from gpuqual.cluster import inputs
 from gpuqual.cluster.campaign import Campaign, node_deadline
 from gpuqual.cluster.head import Head
-from gpuqual.cluster.launchers import LAUNCHERS, Launcher
+from gpuqual.cluster.launchers import LAUNCHERS
+from gpuqual.cluster.launchers.launcher import Launcher
 from gpuqual.cluster.site import Site
 from gpuqual.errors import UsageError, unknown
 from gpuqual.evidence import Plan, store
 from gpuqual.formats.fabric_map import Attachment
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.results import Report
-from gpuqual.runner.folder import RunFolder, new_run, resumed_run
+from gpuqual.runner.folder import new_run, resumed_run
 from gpuqual.runner.progress import Interrupted, Progress
 from gpuqual.version import VERSION
 
@@ -95,7 +96,7 @@ def resume(path: Path, policy: Policy, progress: Progress | None = None, warn: W
 
 
 def _carry_out(head: Head, leaves: list[Attachment], warn: Warn) -> Report:
-    folder: RunFolder = head.folder
+    folder = head.folder
     head.progress.started(folder.path)
     try:
         Campaign(head, warn).run(leaves)

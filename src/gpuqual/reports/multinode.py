@@ -120,7 +120,7 @@ def _network(between: Readings) -> Table:
     said: dict[str, list[Measurement]] = defaultdict(list)
     for reading in (*between.find("collective.transport"), *between.find("collective.gdr")):
         said[reading.labels.get("seen_on") or reading.labels.get("hosts", "")].append(reading)
-    alike = defaultdict(list)
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for hosts, readings in said.items():
         transports = sorted({str(each.value) for each in readings if each.metric == "collective.transport"})
         gdr = [each for each in readings if each.metric == "collective.gdr"]

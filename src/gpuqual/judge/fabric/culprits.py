@@ -76,8 +76,8 @@ def _cites(trials: Sequence[Trial]) -> list[Measurement]:
     return [reading for trial in trials for reading in trial.cites]
 
 
-def _share(trials: Sequence[Trial]) -> float:
-    return 1 - statistics.fmean(trial.deficit for trial in trials)
+def _observed(trial: Trial) -> float:
+    return statistics.fmean(reading.number for reading in trial.cites)
 
 
 def _symptom(trials: Sequence[Trial]) -> str:
@@ -87,9 +87,9 @@ def _symptom(trials: Sequence[Trial]) -> str:
         return "gave wrong values"
     if broken := next((trial for trial in trials if not trial.carried), None):
         return f"broke down ({broken.cites[0].note or 'it stalled'})"
-    rate = statistics.fmean(reading.number for reading in cited)
+    # The first trial's figures stand for all: another's may be of another collective.
+    rate, share = _observed(trials[0]), 1 - trials[0].deficit
     what = cited[0].labels.get("op", "a collective") if cited[0].unit == "GB/s" else "RDMA writes"
-    share = _share(trials)
     return f"reached {rate:,.4g} {cited[0].unit} in {what}, {share:.0%} of the {rate / share:,.4g} expected"
 
 
@@ -98,8 +98,7 @@ def _convicted(check: Check, blame: Blame, party: str, subject: str, labels: dic
         strikes = blame.strikes[party]
         partners = " and ".join(in_order(trial.other(party) for trial in strikes))
         message = f"{subject} {_symptom(strikes)}, with {partners}, which did well with others."
-        first = strikes[0].cites[0]
-        yield check.finding(severity, labels, message, observed=first.value, cites=_cites(strikes))
+        yield check.finding(severity, labels, message, observed=_observed(strikes[0]), cites=_cites(strikes))
 
 
 def _unaccounted(blame: Blame) -> dict[str, list[Trial]]:
@@ -179,7 +178,7 @@ def leaves_at_fault(survey: Survey) -> Iterator[Finding]:
             f"Pairs across leaves {_symptom(trials)}, though the same hosts are fast within a leaf. The evidence "
             f"cannot tell whose uplinks are at fault; the candidates are {', '.join(in_order(suspects))} and the spine."
         )
-        observed = statistics.fmean(reading.number for reading in _cites(trials))
+        observed = _observed(trials[0])
         yield CROSS_LEAF_SLOW.finding(severity_of(trials), {}, message, observed=observed, cites=_cites(trials))
     yield from _between_good_parties(blame, CROSS_LEAF_SLOW, "leaves", retaken=True)
 

@@ -107,7 +107,8 @@ def against_the_nics(fabric: Fabric) -> Iterator[Note]:
     for run in [*_typical_pairs(survey), *(run for run in survey.runs if "step" not in run.labels)]:
         if run.top and run.is_large(fabric.on_cpu):
             job, network = _job(fabric, run.top.labels), fabric.network(run.labels.get("hosts"))
-            healthy = network.healthy(job, run.top.number) if job else None
+            over_other_ports = fabric.on_cpu and fabric.ports  # gloo does not use RDMA
+            healthy = network.healthy(job, run.top.number) if job and not over_other_ports else None
             yield from _against_the_nics(fabric, run, run.top, healthy)
             unjudged += [run.top] if network.bandwidth is None else []
     if unjudged:

@@ -59,7 +59,7 @@ def _faulty_runs(fabric: Fabric, accounted_for: set[str]) -> Iterator[Finding]:
     for run in fabric.survey.runs:
         faulty = run.wrong or run.stopped or len(run.rates) > 1
         if faulty and not accounted_for.intersection(_hosts(run.labels)):
-            blamed = {name: run.labels[name] for name in ("hosts", "op") if name in run.labels}
+            blamed = {name: label for name, label in run.labels.items() if name in ("hosts", "op")}
             yield from runs.wrong_values(WRONG, blamed, run)
             yield from runs.collapse(COLLAPSE, blamed, run)
             yield from runs.unfinished(INCOMPLETE, blamed, run) if fabric.plan.live else ()

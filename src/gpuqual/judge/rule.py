@@ -94,7 +94,7 @@ class Implausible:
     """A reading that the hardware cannot have produced. It is marked invalid before any rule runs."""
 
     reading: Measurement
-    reason: str  # follows "readings that": "exceed the PCIe link's ceiling"
+    reason: str  # follows "they": "exceed the PCIe link's ceiling"
     ceiling: float | None = None
 
 

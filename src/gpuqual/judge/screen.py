@@ -37,8 +37,8 @@ def _finding(group: list[Implausible]) -> Finding:
     reading = highest.reading
     labels = reading.labels_among("host", "hosts", "gpu")
     owner = f"GPU {labels['gpu']}: " if "gpu" in labels else ""
-    count = f"{len(group)} of {reading.metric}, up to {reading.number:,.1f} {reading.unit}"
-    message = f"{owner}readings that {highest.reason} are left out ({count})."
+    count = f"readings of {reading.metric} ({len(group)}, up to {reading.number:,.1f} {reading.unit})"
+    message = f"{owner}{count} are left out: they {highest.reason}."
     return IMPLAUSIBLE.warn(
         labels,
         message,

@@ -14,6 +14,7 @@ from gpuqual.reports.document import Table, printable, sources
 
 MOST_FINDINGS = 12  # so that the verdict fits a screen; the stored reports hold all
 _MARKS = {"missing": "?"}
+_SHORT = {"inventory": "inv", "memory": "mem", "compute": "comp", "training": "train", "multinode": "multi"}
 _STYLES = {
     "?": "yellow",
     "PASS": "bold green",
@@ -70,7 +71,7 @@ def _summary(report: Report, most_findings: int) -> Iterator[RenderableType]:
 
 def _with_marks(grid: Table) -> Table:
     """The grid of hosts and areas, narrow enough for a terminal."""
-    columns = [*grid.columns[:2], *(area[:4] for area in grid.columns[2:])]
+    columns = [*grid.columns[:2], *(_SHORT.get(area, area) for area in grid.columns[2:])]
     rows = [[*row[:2], *(_MARKS.get(cell, cell) for cell in row[2:])] for row in grid.rows]
     return Table(grid.title, columns, rows, ["(? is missing evidence.)", *grid.notes])
 

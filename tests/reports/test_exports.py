@@ -17,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gpuqual
 from gpuqual import reports
 from gpuqual.evidence import measured
+from gpuqual.reports import tables
 from tests.support import cli, runs
 from tests.support.runs import HOSTILE
 
@@ -132,3 +133,10 @@ def test_ocp_lines_are_the_reference_librarys_objects(report):
     assert [each.symptom for each in inner if isinstance(each, ocp.Error)] == ["probe.blocked"]
     with pytest.raises(AssertionError, match="has no"):
         as_ocp(ocp.Root, lines[0] | {"extra": 1})
+
+
+def test_every_missing_area_says_how_to_get_it(tmp_path):
+    report = gpuqual.evaluate(runs.run(tmp_path, runs.identity(), "inventory memory stress", command="import"))
+    [table] = tables.missing(report)
+    assert [row[0] for row in table.rows] == ["memory", "stress"]
+    assert all(row[3] for row in table.rows)

@@ -52,6 +52,7 @@ def test_a_browser_shows_every_part_in_order_and_runs_nothing(page, tmp_path):
     assert "<b>known</b>" in shown.text
     assert not [tag for tag, attributes in shown.tags if tag == "script" or {"src", "href"} & set(attributes)]
     assert [tag for tag, attributes in shown.tags if attributes.get("class") == "invalid"] == ["path"]
+    assert "✗\xa0GPU 3" in shown.text, "nor of a slow reading"
     assert "▼90" in shown.text, "colour is not the only sign of a slow pair"
     assert gpuqual.evaluate(page.parent).end.sha256 in shown.text
 

@@ -1,7 +1,9 @@
 import pytest
 
 import gpuqual
+from benchmarks.localisation import Fabric, even_leaves, play_out
 from gpuqual.evidence import measured
+from gpuqual.hostlist import expand
 from gpuqual.signoff.retest import open_areas
 from tests.support import runs
 from tests.support.evidence import codes, status
@@ -161,3 +163,24 @@ def test_taking_out_a_card_that_never_answered_is_no_repair(tmp_path):
 def test_a_run_cut_short_needs_its_counters_read_again(tmp_path):
     first = runs.run(tmp_path / "first", [*identity(), *memory()], "health memory", ended=False)
     assert "run.cut_short" in codes(gpuqual.evaluate(first, later(tmp_path, [*identity(), *memory()])))
+
+
+@pytest.mark.parametrize(
+    ("fault", "retested", "verdict"),
+    [
+        ({"slow_uplinks": {"leaf1": 0.4}}, "n[1-4]", "INCOMPLETE"),
+        ({"slow_uplinks": {"leaf1": 0.4}}, "n[5-12]", "INCOMPLETE"),
+        ({"slow_uplinks": {"leaf1": 0.4}}, "n[1-12]", "PASS"),
+        ({"slow_hosts": {"n3": 0.5}}, "n[1-2,4-12]", "INCOMPLETE"),
+        ({"slow_hosts": {"n3": 0.5}}, "n[1-4]", "PASS"),
+    ],
+)
+def test_a_fault_in_the_fabric_is_cleared_only_by_the_hosts_that_showed_it(tmp_path, fault, retested, verdict):
+    def cluster_run(day, hosts, **faults):
+        leaves = {leaf: kept for leaf, own in even_leaves(3, 4).items() if (kept := [h for h in own if h in hosts])}
+        readings, _ = play_out(Fabric(leaves, noise=0, **faults))
+        return runs.run(tmp_path / str(day), readings, "multinode", day, command="cluster", hosts=hosts)
+
+    first = cluster_run(1, expand("n[1-12]"), **fault)
+    assert gpuqual.evaluate(first).verdict == "FAIL"
+    assert gpuqual.evaluate(first, cluster_run(2, expand(retested))).verdict == verdict

@@ -37,9 +37,20 @@ def test_no_waiver_covers_a_wrong_answer_however_it_shows(area, reading):
     assert judged([*identity(), reading], area, policy=waiver(code)).verdict == "FAIL"
 
 
-def test_a_blank_reason_is_none():
-    with pytest.raises(UsageError, match="needs a reason"):
-        parse_policy(waiver("memory.slow").replace("agreed", " "))
+@pytest.mark.parametrize(
+    ("policy", "said"),
+    [
+        (waiver("memory.slow").replace("agreed", " "), "needs a reason"),
+        (waiver("memory.slow", 'expires = "30/06/2027"'), "as 2027-06-30"),
+        ('[expect]\ngpu = " "', "says nothing"),
+        ("[expect]\ndriver = 580.10", "put it in quotes"),
+        ('[limit]\nmetric = "memory.bandwidth"', "double brackets"),
+        (limit("collective.busbw", 'min = 1\nwhere = { nodes = "two" }'), "nodes must be a whole number"),
+    ],
+)
+def test_a_slip_in_a_policy_is_refused_with_its_cure(policy, said):
+    with pytest.raises(UsageError, match=said):
+        parse_policy(policy)
 
 
 @pytest.mark.parametrize(
@@ -65,3 +76,15 @@ def test_a_sweep_of_small_sizes_misses_no_limit(size, verdict):
     reading = measured("collective.busbw", 150.0 * size / (size + 2**22), op="all_reduce", bytes=size, ranks=4, nodes=1)
     report = judged([*identity(), reading], "nccl", policy=limit("collective.busbw", "min = 220"))
     assert (report.verdict, "policy.limit" in codes(report)) == (verdict, verdict == "FAIL")
+
+
+def test_no_break_spaces_are_spaces():
+    policy = '[expect]\ngpu = "H100 80GB"'
+    assert parse_policy(policy.replace(" ", "\xa0")) == parse_policy(policy)
+
+
+def test_a_waiver_can_name_one_limit_of_several():
+    limits = limit("memory.bandwidth", "min = 1800") + limit("transfer.bandwidth", "min = 27")
+    policy = limits + waiver("policy.limit", 'where = { metric = "transfer.bandwidth" }')
+    report = judged([*identity(), *memory()], "memory", policy=policy)
+    assert {each.cites[0].metric for each in report.findings if each.severity == "fail"} == {"memory.bandwidth"}

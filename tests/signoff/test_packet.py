@@ -5,7 +5,9 @@ import zipfile
 import pytest
 
 import gpuqual
-from gpuqual.evidence import store
+from gpuqual.evidence import measured, store
+from gpuqual.judge.limits import MISSED
+from gpuqual.signoff.one_host import for_host
 from gpuqual.signoff.redact import Redactor
 from tests.support import cli, runs
 from tests.support.evidence import codes
@@ -109,6 +111,11 @@ def test_a_host_that_only_a_log_names_is_replaced_everywhere(tmp_path, line):
     assert redactor.text("ssh rack4-login-2") == "ssh host-0002"
 
 
+def test_a_placeholder_for_a_serial_garbles_no_log(tmp_path):
+    redactor = Redactor(store.load(runs.run(tmp_path, [measured("gpu.serial", "0", gpu=0)])))
+    assert redactor.text("GPU 0: 0 errors") == "GPU 0: 0 errors"
+
+
 def test_redacting_never_merges_two_hosts(tmp_path):
     with pytest.raises(gpuqual.UsageError, match="case"):
         Redactor(store.load(runs.run(tmp_path, runs.identity("N1"), hosts=["n1", "N1"])))
@@ -124,3 +131,9 @@ def test_redacting_never_merges_two_hosts(tmp_path):
 )
 def test_what_a_vendor_needs_is_kept(redactor, text):
     assert redactor.text(text) == text
+
+
+def test_a_host_does_not_pass_alone_while_a_fault_that_it_shares_stands(fleet):
+    evidence, report = store.load(fleet), gpuqual.evaluate(fleet)
+    report.findings.append(MISSED.fail({"hosts": "n1,n2"}, "Too slow.", area="multinode"))
+    assert [for_host(evidence, report, host)[1].verdict for host in ("n1", "n3")] == ["INCOMPLETE", "PASS"]

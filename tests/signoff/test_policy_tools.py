@@ -30,6 +30,7 @@ def test_a_drafted_policy_passes_its_own_run_and_fails_a_slower_one(tmp_path):
 def test_a_failed_run_is_no_standard(tmp_path):
     refused = cli.gpuqual("policy", "init", runs.run(tmp_path, [*identity(), *memory(slow=3)]))
     assert (refused.code, refused.out, "GPU 3" in refused.err) == (2, "", True)
+    assert cli.gpuqual("policy", "init", runs.run(tmp_path / "cut", [*identity(), *memory()], ended=False)).code == 2
 
 
 @pytest.mark.parametrize(

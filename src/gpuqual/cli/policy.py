@@ -36,7 +36,10 @@ def init(
     """Print a commented policy that this run meets."""
     if not 0 <= margin < 100:
         raise UsageError("--margin is a percentage from 0 to under 100")
-    report = judge_stored(store.load(run), options.policy_of(None, None, run=run))
+    evidence = store.load(run)
+    report = judge_stored(evidence, options.policy_of(None, None, run=run))
+    if report.end is None or evidence.damage:
+        raise UsageError(f"{run} is no standard to hold others to, as it is damaged or was cut short")
     if report.verdict == "FAIL":
         raise UsageError(f"{run} is no standard to hold others to, as it fails: {report.findings[0].message}")
     drafted = draft_policy(report, margin / 100)
@@ -56,12 +59,15 @@ def check(
 
     Exits with 1 if a limit cannot be reached, and 3 if [expect] says too little to tell.
     """
-    result = check_policy(options.policy_of(file, expect))
+    policy = options.policy_of(file, expect)
+    result = check_policy(policy)
     if json:
         write_json(result)
     else:
         rows = [(each.limit, figure(each.ceiling), _MEANINGS[each.status]) for each in result.limits]
         notes = [f"Ceilings are for {' or '.join(result.models)}."] if result.models and rows else []
-        title = f"{result.verdict} ({file} is valid, and has {len(rows)} limits)"
+        if policy.expect.gpu and not result.models:
+            notes.append(f"The catalogue has no GPU named {policy.expect.gpu}: check the spelling.")
+        title = f"{result.verdict} ({file} is valid, and has {len(rows)} {'limit' if len(rows) == 1 else 'limits'})"
         show(text.table(Table(title, ("Limit", "Ceiling", ""), rows, notes)))
     raise typer.Exit(EXIT_CODES[result.verdict])

@@ -13,7 +13,7 @@ from gpuqual.judge.series import grouped, is_large
 Ceiling = Callable[[str, Labels], float | None]
 
 # Readings that are poor by design. A limit leaves them out, where the same part has others.
-_POOR_BY_DESIGN = {
+_POOR_BY_DESIGN: dict[str, dict[str, tuple[str, ...]]] = {
     "transfer.bandwidth": {"concurrency": ("together",), "memory": ("pageable",)},
     "peer.bandwidth": {"p2p": ("off",)},
     "peer.latency": {"p2p": ("off",)},
@@ -182,7 +182,8 @@ def _blamed(reading: Measurement) -> Labels:
 
 def _reading(node: Node, reading: Measurement) -> str:
     owner = f" on {node.gpu(reading.labels['gpu'])}" if "gpu" in reading.labels else ""
-    labels = {name: value for name, value in reading.labels.items() if name not in ("host", "gpu")}
+    unsaid = ("host", "gpu", "attempt")
+    labels = {name: value for name, value in reading.labels.items() if name not in unsaid and value != "alone"}
     return f"{_series_name(reading.metric, labels)}{owner} at {_amount(reading.number, reading.unit)}"
 
 

@@ -14,11 +14,21 @@ from gpuqual.judge.rule import CHECKS
 
 COMMON_LABELS = ("host", "attempt", "phase", "concurrency")
 _TABLES: dict[str, type[msgspec.Struct]] = {"": Policy, "expect": Expect, "limit": Limit, "waiver": Waiver}
+_COUNTED_LABELS = ("bytes", "nodes", "ranks")
+_HOW_TO_WRITE = {
+    "Expected `str": "put it in quotes",
+    "Expected `int | str": "give one value for each label",
+    "Expected `int": "write a whole number, with no quotes",
+    "Expected `float": "write a number, with no quotes or unit",
+    "Expected `date": "write it as 2027-06-30, with no quotes",
+    "Expected `array`, got `object": "head each one with double brackets",
+    "Expected `array": "put it in square brackets",
+}
 
 
 def parse_policy(text: str) -> Policy:
     try:
-        policy = msgspec.toml.decode(text, type=Policy)
+        policy = msgspec.toml.decode(text.replace("\xa0", " "), type=Policy)  # as pasted from a contract
     except msgspec.ValidationError as error:
         raise _explained(error, "") from None
     except (msgspec.DecodeError, RecursionError) as error:
@@ -56,6 +66,8 @@ def checked(policy: Policy) -> Policy:
             raise unknown("area", area, AREAS)
     for key, value in msgspec.structs.asdict(policy.expect).items():
         _check_finite(f"expect.{key}", value)
+        if isinstance(value, str) and not any(map(str.isalnum, value)):
+            raise UsageError(f"expect.{key} has no letter or digit, so it says nothing")
     for limit in policy.limit:
         _check_limit(limit)
     for waiver in policy.waiver:
@@ -71,9 +83,11 @@ def _check_limit(limit: Limit) -> None:
     if limit.metric not in METRICS:
         raise unknown("metric", limit.metric, METRICS)
     labels = [*METRICS[limit.metric].labels.split(), *COMMON_LABELS]
-    for label in limit.where:
+    for label, value in limit.labels.items():
         if label not in labels:
             raise unknown(f"label of {limit.metric}", label, labels)
+        if label in _COUNTED_LABELS and not re.fullmatch("[1-9][0-9]{0,18}", value):
+            raise UsageError(f"the limit on {limit.metric}: {label} must be a whole number above 0, not {value!r}")
     if limit.min is None and limit.max is None:
         raise UsageError(f"the limit on {limit.metric} needs min or max")
     for bound in (limit.min, limit.max):
@@ -93,5 +107,7 @@ def _explained(error: msgspec.ValidationError, root: str) -> UsageError:
     if stray := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         table = _TABLES.get(place.partition("[")[0] or root, Policy)
         return unknown(f"key of {place}" if place else "key", stray[1], table.__struct_fields__)
-    problem = problem.replace(" | null", "").replace("`", "").replace("Object", "it")
+    how = next((f"; {how}" for start, how in _HOW_TO_WRITE.items() if problem.startswith(start)), "")
+    is_of_type = ", got `" in problem and not root  # on the command line, all is text
+    problem = problem.replace(" | null", "").replace("`", "").replace("Object", "it") + how * is_of_type
     return UsageError(f"{place}: {problem[0].lower()}{problem[1:]}" if place else problem)

@@ -12,7 +12,7 @@ from gpuqual.judge.rule import Check
 
 WRONG_ANSWERS = frozenset(
     "memory.errors compute.errors peer.errors collective.wrong stress.errors stress.result stress.checksum "
-    "apps.verified training.finite training.ranks_agree training.checksum training.unseen_loss".split()
+    "apps.verified training.finite training.ranks_agree training.checksum training.loss training.unseen_loss".split()
 )
 
 EXPIRED = Check(
@@ -35,8 +35,9 @@ class Waivers:
         self._used: set[int] = set()
 
     def apply(self, finding: Finding) -> Finding:
+        labels = finding.labels | ({"metric": finding.cites[0].metric} if finding.cites else {})
         for index, waiver in enumerate(self._current):
-            covers = waiver.code == finding.code and waiver.labels.items() <= finding.labels.items()
+            covers = waiver.code == finding.code and waiver.labels.items() <= labels.items()
             if covers and not _is_wrong_answer(finding) and not _is_worse(finding, waiver.worst):
                 self._used.add(index)
                 return _waived(finding, _terms(waiver))

@@ -87,7 +87,7 @@ def _step(report: Report, area: AreaResult) -> Iterator[Artifact]:
             yield from _measurement(each, limits.get((each.metric, frozenset(each.labels.items()))), str(index), report)
     for cause in report.findings:
         if cause.area == area.name and cause.code in _TOOL_FAILURES:
-            yield {"error": {"symptom": cause.code, "message": cause.message}}
+            yield {"error": {"symptom": cause.code, "message": cause.message, "softwareInfoIds": []}}
         elif any(finding.area == area.name for finding in cause.with_symptoms()):
             kind = "FAIL" if cause.severity == "fail" else "PASS"
             yield _diagnosis(cause.code, kind, f"{cause.message} {cause.waiver or cause.action}", cause.labels)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuqual import hostlist
-from gpuqual.evidence import Labels, Readings
+from gpuqual.evidence import AREAS, Labels, Readings
 from gpuqual.judge.results import Comparison, Gap, Report, Status
 from gpuqual.reports.document import Table, figure, part, sources
 
@@ -44,10 +44,11 @@ _HOST_COLUMNS = {
 
 def host_count(report: Report) -> str:
     verdicts = Counter(host.verdict for host in report.hosts)
+    shared = sum(each.severity == "fail" and "host" not in each.labels for each in report.findings)
     return (
         f"{verdicts['PASS']:,} of {len(report.hosts):,} hosts accepted, {verdicts['FAIL']:,} failed, "
         f"{verdicts['INCOMPLETE']:,} not fully tested"
-    )
+    ) + (f"; {shared:,} {'fault is' if shared == 1 else 'faults are'} no single host's" if shared else "")
 
 
 def host_ranges(report: Report) -> dict[str, str]:
@@ -86,9 +87,16 @@ def missing(report: Report) -> Iterator[Table]:
     groups: dict[tuple[str, str, str], list[Gap]] = {}
     for gap in report.missing:
         groups.setdefault((gap.area, gap.reason, gap.action), []).append(gap)
-    rows = [
-        (area, parts([gap.labels for gap in gaps]), reason, action) for (area, reason, action), gaps in groups.items()
-    ]
+    lacks: dict[tuple[str, str, str], list[str]] = {}
+    for (area, reason, action), gaps in groups.items():
+        lacks.setdefault((area, parts([gap.labels for gap in gaps]), action), []).append(reason)
+    explained = {gap.area for gap in report.missing}
+    for each in report.areas:
+        if each.required and each.status == "missing" and each.name not in explained:
+            command = "cluster" if each.name == "multinode" else "run"
+            lacks[each.name, "", f"Run `gpuqual {command} --level standard --only {each.name}`."] = [each.reason]
+    rows = [(area, where, "; ".join(reasons), action) for (area, where, action), reasons in lacks.items()]
+    rows.sort(key=lambda row: AREAS.index(row[0]) if row[0] in AREAS else -1)
     if rows:
         yield Table("Missing evidence", ("Area", "Where", "What is missing", "How to get it"), rows)
 

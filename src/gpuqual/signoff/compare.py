@@ -91,6 +91,7 @@ def _on_host(report: Report, host: str) -> Report:
     return replace(
         report,
         findings=list(map(finding_renamed, report.findings)),
+        plan=replace(report.plan, hosts=[host]),
         measurements=[replace(each, labels=renamed(each.labels)) for each in report.measurements],
     )
 

@@ -8,6 +8,7 @@ from gpuqual.reports.tables import STATUS_WORDS
 from gpuqual.signoff.compare import Change, Difference
 
 MOST_MOVES = 40
+_OWNERS = ("host", "hosts", "gpu", "peer", "nic", "port")
 
 
 def tables(difference: Difference) -> Iterator[Table]:
@@ -49,7 +50,9 @@ def tables(difference: Difference) -> Iterator[Table]:
 
 def _row(change: Change) -> tuple[str, ...]:
     values = (f"{figure(value)} {change.unit}".strip() for value in (change.before, change.after))
-    return change.metric, part(change.labels), *values
+    owner = {name: change.labels[name] for name in _OWNERS if name in change.labels}
+    how = ", ".join(f"{name}={value}" for name, value in change.labels.items() if name not in owner)
+    return f"{change.metric} ({how})" if how else change.metric, part(owner), *values
 
 
 def _verdict(change: Change) -> str:

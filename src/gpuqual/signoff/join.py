@@ -48,10 +48,11 @@ def _remembered(finding: Finding, run: Evidence, since: Sequence[Evidence]) -> M
     host = finding.labels.get("host")
     areas = areas_to_repeat(finding, run.plan, Readings(run.hosts.get(host or NO_HOST, ())))
     lacks = [shortfall(finding, areas, run.plan, later.plan) for later in since if not host or host in later.hosts]
+    lacks = lacks or (["no later test"] if run.plan.live else [None])
     return measured(
         "earlier.failure",
         finding.message,
-        note=(lacks[-1] or "") if lacks and all(lacks) else "",
+        note=str(lacks[-1]) if all(lacks) else "",
         code=finding.code,
         in_area=finding.area,
         started=run.plan.started,

@@ -31,6 +31,8 @@ def for_host(evidence: Evidence, report: Report, host: str) -> tuple[Evidence, R
         if cause.severity == "fail"
         for each in cause.with_symptoms()
     }
+    if result.verdict == "PASS" and any(each.severity == "fail" for each in findings):
+        result = structs.replace(result, verdict="INCOMPLETE")  # a fault that it shares has not been pinned on another
     scope = f"{host}, judged in: {report.scope}"
     judged: list[Measurement] = [each for each in report.measurements if each.labels.get("host") == host]
     return replace(evidence, plan=plan, hosts={host: own, NO_HOST: shared}), structs.replace(

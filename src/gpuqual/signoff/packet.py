@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from gpuqual import hostlist
 from gpuqual.errors import UsageError
 from gpuqual.evidence import AREAS, Evidence, Readings
 from gpuqual.judge.policy import Policy
@@ -150,9 +151,10 @@ def _command(finding: Finding, readings: Readings, report: Report) -> str:
     areas = [area for area in AREAS if area in areas_to_repeat(finding, plan, readings)]
     words = ["gpuqual", "run", "--level", plan.level or "standard"]
     if "multinode" in areas:
-        hosts = finding.labels.get("hosts") or ",".join([*finding.labels.get("host", "HOST").split(), "A_GOOD_HOST"])
+        blamed = finding.labels
+        hosts = f"{blamed['host']},A_GOOD_HOST" if "host" in blamed else blamed.get("hosts", hostlist.fold(plan.hosts))
         words[1:2] = ["cluster", "--launcher", str(plan.options.get("launcher", "ssh")), "--hosts", hosts]
-    if areas:
+    if areas and (plan.live or "health" not in areas):  # a log does not say what load brought a fault out
         words += ["--only", ",".join(areas)]
     if plan.level != "quick" and "duration" in plan.options and "stress" in areas:
         words += ["--duration", str(plan.options["duration"])]

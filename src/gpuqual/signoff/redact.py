@@ -57,6 +57,7 @@ _DOMAIN = re.compile(
     r"\.(?:com|net|org|edu|gov|cloud|local|lan|internal|cluster|[a-z0-9-]{1,63}\.(?!gz|xz|md|sh|py)[a-z]{2})\b",
     re.IGNORECASE,
 )
+_PLACEHOLDER = re.compile(r"(GPU-)?[0x-]*|.{1,3}|PCI .*")
 _NO_NAMES = ("localhost", "hostname")
 _WORD = re.compile(r"[a-z0-9][\w.-]{0,252}(?P<range>\[[\d,-]{1,2000}\])?", re.IGNORECASE)
 _PIECE = re.compile(r"[A-Za-z0-9]+")
@@ -150,7 +151,7 @@ class Redactor:
     def _by_shape(self, match: re.Match[str]) -> str:
         match match.lastgroup:
             case "uuid":
-                return self._alias("uuid", match[0])
+                return match[0] if _PLACEHOLDER.fullmatch(match[0]) else self._alias("uuid", match[0])
             case "serial":
                 return match["lead"] + self._alias("serial", match["serial"])
             case "user":
@@ -181,7 +182,10 @@ class Redactor:
 
 
 def _identifies(reading: Measurement) -> bool:
-    return reading.metric in _IDENTIFYING and not str(reading.value).startswith("PCI ")
+    """A placeholder such as 0 names nothing, and replacing it would garble every log."""
+    return reading.metric in _IDENTIFYING and (
+        reading.metric == "fabric.leaf" or not _PLACEHOLDER.fullmatch(str(reading.value))
+    )
 
 
 def _kind(usual: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """What a later run must do to put a failure to the test again."""
 
+from gpuqual import hostlist
 from gpuqual.evidence import Measurement, Plan, Readings
 from gpuqual.judge.results import Finding
 
@@ -26,6 +27,8 @@ def _came_with_load(reading: Measurement, readings: Readings) -> bool:
 
 def shortfall(finding: Finding, areas: set[str], earlier: Plan, later: Plan) -> str | None:
     """How the later run was an easier test than the one that failed; None if it was not."""
+    if left_out := _hosts_to_repeat(finding, earlier).difference(later.hosts):
+        return f"no test of {hostlist.fold(left_out)}"
     if earlier.live and not later.live:
         return "only imported logs, which have no date"
     if untested := sorted(areas.intersection(earlier.required).difference(later.required)):
@@ -36,6 +39,15 @@ def shortfall(finding: Finding, areas: set[str], earlier: Plan, later: Plan) -> 
     if "stress" in areas and _seconds(later) < _seconds(earlier):
         return f"no stress of {_seconds(earlier):,.0f} s"
     return None
+
+
+def _hosts_to_repeat(finding: Finding, plan: Plan) -> set[str]:
+    """A fault of no host's, such as a leaf's uplinks, showed to all of them at once."""
+    if not plan.live:
+        return set()
+    if "host" in finding.labels:
+        return {finding.labels["host"]}
+    return set(hostlist.expand(finding.labels.get("hosts", "")) or plan.hosts)
 
 
 def _seconds(plan: Plan) -> float:

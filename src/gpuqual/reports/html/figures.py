@@ -76,7 +76,7 @@ class Figures:
             yield Gauge(lowest, highest, dots, placed, self._at_fault(group))
 
     def _at_fault(self, group: list[Comparison]) -> str:
-        names = ("gpu", "nic") if len(self._report.hosts) == 1 else ("host", "hosts", "gpu", "nic")
+        names = ("gpu", "nic") if len(self._report.hosts) == 1 else ("host", "gpu", "nic")
         failed = [each.labels for each in group if (each.metric, *sorted(each.labels.items())) in self._cited]
         parts = list(
             dict.fromkeys(part({name: own[name] for name in names if name in own}) or "fails" for own in failed)

@@ -88,7 +88,8 @@ EXPECTED = {
             "dcgm.error",
             "gpu=1",
             [
-                "A memory mismatch was detected on GPU 1, but no error was reported by CUDA or NVML. Run a field diagnostic."
+                "A memory mismatch was detected on GPU 1, but no error was reported by CUDA or NVML. "
+                "Run a field diagnostic."
             ],
         ),
     ],
@@ -175,7 +176,7 @@ def test_a_row_that_debug_lines_tear_apart_is_whole_again():
 
 def test_per_iteration_columns_and_time_stamps_are_passed_over():
     header = "# size count type redop root" + " time algbw busbw #wrong i_min i_max i_p99 i_cv%" * 2 + " timestamp\n"
-    row = "1024 256 float sum -1 9.50 0.11 0.19 0 9.1 9.9 9.8 1.20 8.50 0.12 0.21 0 8.1 8.9 8.8 1.10 2026-03-02 10:00:00\n"
+    row = "1024 256 float sum -1 9.50 0.11 0.19 0 9 10 10 1.20 8.50 0.12 0.21 0 8 9 9 1.10 2026-03-02 10:00:00\n"
     assert values(read(header + row), "collective.busbw") == [0.19, 0.21]
 
 
@@ -256,3 +257,14 @@ def test_json_nested_too_deep_is_refused():
 
 def test_prose_about_the_tools_is_no_evidence():
     assert read("Tested with all_reduce_perf and gpu-burn: memory.total is fine, PASSED.\n1 2 3\nState: Active\n") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"index"," name"," memory.total [MiB]"\n"0"," L4"," 23034 MiB"\n',
+        "Index ; Name ; Memory.Total [MiB];Seen by;;\n0;L4;23034;Someone;;\n",
+    ],
+)
+def test_csv_as_a_spreadsheet_saves_it(text):
+    assert values(read(text), "gpu.memory_bytes", gpu=0) == [23034 << 20]

@@ -11,7 +11,7 @@ _FIELDS = {name: field for field in FIELDS for name in field.csv.split("|") if n
     "driver_version": Field("driver.version", str, ""),
     "count": Field("gpu.count", lambda text: int(text) if re.fullmatch("[0-9]{1,4}", text) else None, ""),
 }
-_TITLE = r'"?[a-z][a-z0-9_.]{1,70}(?: \[[\w%/]{1,5}\])?"?'
+_MOST_LINES_BETWEEN_ROWS = 3
 _IDENTITIES = ("uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id", "serial", "gpu_serial")
 _TELLING = {name for name in _FIELDS if not name.isalpha()} | {"utilization.gpu", "memory.used"}
 _EVENT_BITS = {
@@ -27,7 +27,11 @@ _EVENT_BITS = {
 class SmiCsv(Reader):
     tool = "nvidia-smi --query-gpu"
     area = "inventory"
-    signs = ("--query-", "memory.", ".gpu", "pci.bus_id", "pcie.link", "power.", "ecc.", "_version", "uuid", "_rows.")
+    signs = (
+        *("--query-", "[MiB]", "memory.total", "memory.used", "temperature.gpu", "utilization.gpu", "pci.bus_id"),
+        *("pcie.link.", "power.draw", "power.limit", "ecc.errors.", "ecc.mode.", "remapped_rows.", "_reasons."),
+        *(", driver_version", "driver_version,", "vbios_version,", ", uuid", "uuid,"),
+    )
 
     def reset(self) -> None:
         self.columns: list[str] = []
@@ -40,33 +44,35 @@ class SmiCsv(Reader):
     def command(self, names: str) -> None:
         self._start(names.split(","))
 
-    @on(rf"^ ?({_TITLE}(?:[,;] ?{_TITLE}){{0,200}})[,; ]{{0,50}}$")
-    def header(self, titles: str) -> None:
-        names = [title.strip('" ').partition(" ")[0] for title in re.split("[,;]", titles)]
-        telling = _TELLING.intersection(names) or {"name", "uuid"} <= set(names)
-        if telling and (len(names) > 1 or names == self.columns or "[" in titles):
+    @on(r"^ ?([\w\"\[].{0,8000})$")
+    def line(self, text: str) -> None:
+        if "--" in text or not (self.columns or "." in text or "," in text or ";" in text):
+            return
+        delimiter = ";" if text.count(";") > text.count(",") / 2 else ","
+        row = next(csv.reader([text.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
+        cells = [cell.strip() for cell in row]
+        if names := self._header(cells):
             self._start(names)
-            self.scanner.consume()
+        elif self.columns and self.speaking and 0 < self.scanner.line - self.last_line <= _MOST_LINES_BETWEEN_ROWS:
+            if len(cells) >= len(self.columns) and not any(cells[len(self.columns) :]) and "$ " not in text:
+                self._row(dict(zip(self.columns, cells, strict=False)))
+            else:
+                self.unfinished |= self.scanner.torn and delimiter in text
+
+    def _header(self, cells: list[str]) -> list[str]:
+        names = [cell.partition("[")[0].strip().lower() for cell in cells]
+        while names and not names[-1]:
+            names.pop()
+        if not _TELLING.intersection(names) and not {"name", "uuid"} <= set(names):
+            return []
+        return names if len(names) > 1 or names == self.columns or "[" in cells[0] else []
 
     def _start(self, columns: list[str]) -> None:
         self.close()
         self.columns = columns
         self.touch()
 
-    @on(r"^ ?([\w\"\[][^\n]{0,4000})$")
-    def row(self, line: str) -> None:
-        # The rows follow the header without a break.
-        if not self.columns or not self.speaking or not 0 < self.scanner.line - self.last_line <= 3:
-            return
-        delimiter = ";" if line.count(";") >= max(len(self.columns) - 1, 1) else ","
-        cells = [
-            cell.strip()
-            for cell in next(csv.reader([line.replace("\0", "")], delimiter=delimiter, skipinitialspace=True))
-        ]
-        if len(cells) < len(self.columns) or any(cells[len(self.columns) :]) or re.search(r"[$#] ", line):
-            self.unfinished |= self.scanner.torn and delimiter in line
-            return
-        row = dict(zip(self.columns, cells, strict=False))
+    def _row(self, row: dict[str, str]) -> None:
         if (gpu := self._gpu(row)) is not None:
             self.touch()
             for name, text in row.items():

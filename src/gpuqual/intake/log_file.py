@@ -39,8 +39,7 @@ def read_file(member: Member, keep: Path | None) -> LogFile:
         try:
             _scan(log, member, member.stream, encoding, keep)
         except UsageError as error:
-            named = str(error).startswith(member.name.partition("/")[0] + " ")
-            raise error if named else UsageError(f"{member.name}: {error}") from None
+            raise UsageError(f"{member.name}: {error}") from None
     return log
 
 

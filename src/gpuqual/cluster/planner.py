@@ -76,7 +76,7 @@ class _HostPairing:
         for one, other in _to_repeat(self._blame):
             if {one, other} <= self._free:
                 self._take(one, other)
-        for host in waiting:
+        for host in sorted(waiting, key=lambda host: len(self._blame.trials.get(host, ()))):  # they take turns
             if host in self._free and (partner := self._good_partner(host) if self._good else self._any(host, waiting)):
                 self._take(host, partner)
         if len(self._place) == 3 and not self._pairs:  # any two pairs share a host, whose fault would set the standard

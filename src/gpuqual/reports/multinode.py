@@ -128,7 +128,9 @@ def _network(between: Readings) -> Table:
             sorted({each.labels.get("nic", "all") for each in gdr if each.value == state}) for state in (True, False)
         )
         state = "partly" if on and off else "enabled" if on else "disabled" if off else "not stated"
-        alike[", ".join(transports), state, ", ".join(on) or "none", ", ".join(off) or "none"] += hostlist.expand(hosts)
+        alike[", ".join(transports), state, ", ".join(on) or "none", ", ".join(off) or "none"] += hostlist.names_in(
+            hosts
+        )
     columns = ("Hosts", "Network", "GPUDirect RDMA", "HCAs with it", "HCAs without it")
     return Table("Between hosts: network", columns, [(hostlist.fold(hosts), *row) for row, hosts in alike.items()])
 

@@ -96,8 +96,8 @@ def _symptom(trials: Sequence[Trial]) -> str:
 def _convicted(check: Check, blame: Blame, party: str, subject: str, labels: dict[str, str]) -> Iterator[Finding]:
     if severity := blame.conviction(party):
         strikes = blame.strikes[party]
-        partners = " and ".join(in_order(trial.other(party) for trial in strikes))
-        message = f"{subject} {_symptom(strikes)}, with {partners}, which did well with others."
+        partners = ", ".join(in_order(trial.other(party) for trial in strikes))
+        message = f"{subject} {_symptom(strikes)}, with partners that did well with others ({partners})."
         yield check.finding(severity, labels, message, observed=_observed(strikes[0]), cites=_cites(strikes))
 
 

@@ -96,7 +96,7 @@ class Fabric:
         """The network of these hosts. In a live run all are meant to be alike, and peers show those that are not."""
         hosts = None if self.plan.live else hosts
         if hosts not in self._networks:
-            named = [self.nodes[host] for host in hostlist.expand(hosts or "") if host in self.nodes]
+            named = [self.nodes[host] for host in hostlist.names_in(hosts or "") if host in self.nodes]
             self._networks[hosts] = self._describe(named if hosts else list(self.nodes.values()), hosts)
         return self._networks[hosts]
 

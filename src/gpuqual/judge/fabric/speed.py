@@ -207,5 +207,5 @@ def groups_against_pairs(fabric: Fabric, *, crossings_are_slow: bool) -> Iterato
         deficit = group_deficit(survey, run)
         if (severity := group_band(survey).severity(deficit)) and not (step == ALL and crossings_are_slow):
             message = f"The {run} gave {rate_text(top.number)}, {deficit:.0%} less than its hosts give in pairs."
-            blamed = {"leaf": survey.leaf_of(hostlist.expand(hosts)[0])} if step == LEAF else {}
+            blamed = {"leaf": survey.leaf_of(hostlist.names_in(hosts)[0])} if step == LEAF else {}
             yield GROUP_SLOW.finding(severity, blamed, message, observed=top.number, ceiling=most, cites=[top])

@@ -42,7 +42,7 @@ def leaves_of(readings: Readings) -> dict[str, str]:
 
 
 def _pair(labels: Mapping[str, str]) -> Pair | None:
-    hosts = hostlist.expand(labels.get("hosts", ""))
+    hosts = hostlist.names_in(labels.get("hosts", ""))
     return (hosts[0], hosts[1]) if len(hosts) == 2 else None
 
 

@@ -52,7 +52,7 @@ _CLEARS_THE_HOSTS = (culprits.CROSS_LEAF_SLOW.code, culprits.PATH_SLOW.code)
 
 
 def _hosts(labels: Labels) -> list[str]:
-    return hostlist.expand(labels.get("hosts", ""))
+    return hostlist.names_in(labels.get("hosts", ""))
 
 
 def _faulty_runs(fabric: Fabric, accounted_for: set[str]) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ import numpy as np
 from turns import Row, in_turns, show
 
 from gpuqual.apps import suite, timing
+from gpuqual.apps.shallow_sea import MARGIN
 from gpuqual.apps.sound_wave import SPEED_SQUARED
 from gpuqual.apps.workload import Kernels, Size, Workload
 from gpuqual.devices import open_device, opencl_listing
@@ -36,7 +37,7 @@ SIZES = {
     "shock_tube": Size(2048, 8),
     "graph_solve": Size(20, 8),
     "sound_wave": Size(320, 4),
-    "penta_sweep": Size(256, 2),
+    "penta_sweep": Size(384, 1),
     "penta_batch": Size(2**15, 4),
     "halo_tiles": Size(288, 4),
     "lattice_list": Size(96, 6),
@@ -58,7 +59,8 @@ def build_peers() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("apps_peers.c"), f"{folder}/peers.so"
         subprocess.run(
-            ["cc", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC", source, "-o", library], check=True
+            ["cc", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC", f"-DMARGIN={MARGIN}", source, "-o", library],
+            check=True,
         )
         return ctypes.CDLL(library)
 

@@ -59,7 +59,7 @@ void sound_wave(int n, int steps, float* u, float* older, const float* speed2) {
 }
 
 // In place, a field at a time. Rows hold h, u and v in turn.
-#define FIELD(field, y) (state + ((size_t)wrap(y, n) * 3 + field) * n)
+#define FIELD(field, y) (state + ((size_t)wrap(y, n) * 3 + field) * (n + MARGIN))
 void shallow_sea(int n, int steps, double* state) {
 #pragma omp parallel
     for (int step = 0; step < steps; step++) {

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuqual.apps import suite
-from gpuqual.apps.workload import Kernels
+from gpuqual.apps.workload import Kernels, Size
 from gpuqual.probes.applications import FULL_SIZE_BYTES
 from tests.support.cli import gpuqual
 from tests.support.kernels import (
@@ -39,6 +39,8 @@ TINY = {
     "shallow_sea": (32, 2),
     "block_lines": (32, 1),
 }
+# Like the full size, and unlike the test size: a power of four with several points a thread, and several blocks.
+LIKE_FULL = {"vortex_fft": Size(64, 10), "lattice_list": Size(32, 800)}
 UNDER_OCLGRIND = """
 from gpuqual.apps import suite, workload
 from tests.support.workloads import failed_checks
@@ -92,7 +94,7 @@ def test_the_full_size_fits_its_memory_and_fills_whole_warps(kind, monkeypatch):
 @each_workload
 def test_a_gpus_kernels_verify_on_the_cpu(kind):
     with shaped_like_a_gpu(cpu_handle()) as device:
-        workload = kind(device, kind.test_size)
+        workload = kind(device, LIKE_FULL.get(kind.name, kind.test_size))
         workload.prepare()
         base, *_, unlike_base = every_tuning(workload)
         for tuning in (base, unlike_base):

@@ -181,5 +181,4 @@ class Kernels:
             return argument.buffer
         if isinstance(argument, int):
             return np.int32(argument)
-        scalar: np.generic = self._workload.real.type(argument)
-        return scalar
+        return np.float32(argument) if self._workload.dtype == "fp32" else np.float64(argument)

@@ -69,7 +69,8 @@ class LatticeList(Workload):
         """Where the cells' populations at rest are stored."""
         block = self.constants["BLOCK"]
         firsts = np.arange(blocks.start, blocks.stop, dtype=np.int32) * 19 * block
-        return firsts[:, None] + np.arange(block, dtype=np.int32)
+        slots: Array = firsts[:, None] + np.arange(block, dtype=np.int32)
+        return slots
 
     def _look_up(self, padded_grid: Array, blocks: slice) -> Array:
         block, own, side = self.constants["BLOCK"], self._slots(blocks), self.n + 2

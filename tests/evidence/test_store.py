@@ -79,3 +79,12 @@ def test_what_is_not_this_formats_evidence_is_refused(file, content, message):
 )
 def test_pci_addresses_have_one_spelling(text, address):
     assert pci_address(text) == address
+
+
+def test_a_long_file_is_skimmed_only_while_its_checksum_vouches_for_it(tmp_path):
+    many = [measured("gpu.count", count, host=host, peer_host="a") for host in "aba" for count in range(1000)]
+    file = stored(tmp_path, many) / store.EVIDENCE_FILE
+    assert dict(store.load(file).hosts) == {"a": many[:1000] + many[2000:], "b": many[1000:2000]}
+    file.write_bytes(file.read_bytes().replace(b'"value":700', b'"value":?00', 1))
+    evidence = store.load(file)
+    assert (len(evidence.hosts["a"]), evidence.damage) == (1999, ["line 702 of evidence.jsonl cannot be read"])

@@ -1,6 +1,8 @@
 """Looking measurements up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from gpuqual.evidence.record import Measurement
 
@@ -9,16 +11,15 @@ class Readings:
     """Measurements by metric, in the order they were taken. A label given as None must be absent."""
 
     def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
-        self._by_metric: dict[str, list[Measurement]] = {}
+        self._by_metric: dict[str, list[Measurement]] = defaultdict(list)
         for measurement in measurements:
-            self.add(measurement)
+            self._by_metric[measurement.metric].append(measurement)
 
     def __iter__(self) -> Iterator[Measurement]:
-        for measurements in self._by_metric.values():
-            yield from measurements
+        return chain.from_iterable(self._by_metric.values())
 
     def add(self, measurement: Measurement) -> None:
-        self._by_metric.setdefault(measurement.metric, []).append(measurement)
+        self._by_metric[measurement.metric].append(measurement)
 
     def every(self, metric: str, /, **labels: str | None) -> list[Measurement]:
         """All that match, invalid ones too."""
@@ -32,8 +33,10 @@ class Readings:
         return [measurement for measurement in self.every(metric, **labels) if measurement.valid]
 
     def last(self, metric: str, /, **labels: str | None) -> Measurement | None:
-        found = self.find(metric, **labels)
-        return found[-1] if found else None
+        for measurement in reversed(self.every(metric, **labels) if labels else self._by_metric.get(metric, ())):
+            if measurement.valid:
+                return measurement
+        return None
 
     def number(self, metric: str, /, **labels: str | None) -> float | None:
         last = self.last(metric, **labels)

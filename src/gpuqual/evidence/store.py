@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,10 @@ from gpuqual.evidence.record import FORMAT_VERSION, NO_HOST, End, Evidence, Meas
 
 EVIDENCE_FILE = "evidence.jsonl"
 MAX_LINE_BYTES = 16 * 2**20
+_BLOCK_BYTES = 2**14
 
 _encode = msgspec.json.Encoder().encode
-_decode_measurement = msgspec.json.Decoder(Measurement).decode
+_MEASUREMENTS = msgspec.json.Decoder(Measurement)
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -56,7 +58,9 @@ def load(path: Path) -> Evidence:
         path /= EVIDENCE_FILE
     try:
         with path.open("rb") as file:
-            return _index(path.absolute(), file)
+            skimmed = _Index(path.absolute(), file, skim=True).evidence
+            vouched_for = skimmed.end and skimmed.end.sha256 and not skimmed.damage
+            return skimmed if vouched_for else _Index(path.absolute(), file, skim=False).evidence
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
@@ -75,37 +79,56 @@ def _read_plan(path: Path, line: bytes) -> Plan:
         raise UsageError(f"{path} does not begin with a run's plan: it is damaged, or not gpuqual's evidence") from None
 
 
-def _index(path: Path, file: BinaryIO) -> Evidence:
-    first = _bare(file.readline(MAX_LINE_BYTES))
-    hosts = _StoredHosts(path)
-    evidence = Evidence(_read_plan(path, first), hosts)
-    digest = hashlib.sha256(first)
-    unreadable: list[int] = []
-    stop = file.tell()
-    for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 2):
-        start, stop = stop, stop + len(raw)
-        if not (line := raw.strip()):
-            continue
-        match _read_record(line):
-            case Measurement() as measurement:
-                hosts.note(measurement.labels.get("host", NO_HOST), start, stop)
-                evidence.end = None
-            case End() as end:
-                evidence.end = end
-                if end.sha256 not in (None, digest.hexdigest()) and not unreadable:
-                    evidence.damage.append(f"{path.name} has changed since the run ended: its checksum differs")
-            case None:
-                unreadable.append(number)
-        digest.update(line)
-    if unreadable:
-        others = f" and {len(unreadable) - 1} more" if len(unreadable) > 1 else ""
-        evidence.damage.append(f"line {unreadable[0]}{others} of {path.name} cannot be read")
-    return evidence
+class _Index:
+    """Notes where each host's lines are. To `skim` is to pass over blocks of one host's lines without decoding them."""
+
+    def __init__(self, path: Path, file: BinaryIO, *, skim: bool) -> None:
+        file.seek(0)
+        first = _bare(file.readline(MAX_LINE_BYTES))
+        self._hosts = _StoredHosts(path)
+        self._host = NO_HOST
+        self._digest = hashlib.sha256(first)
+        self._stop, self._number = file.tell(), 1
+        self._unreadable: list[int] = []
+        self._changed = False
+        self.evidence = Evidence(_read_plan(path, first), self._hosts)
+        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
+            if skim and 0 < block.count(b"\n") == block.count(b'"host":' + _encode(self._host)):
+                self._note(len(block))
+                self._digest.update(block.replace(b"\n", b""))
+            else:
+                for line in io.BytesIO(block):
+                    self._read(line)
+        if self._unreadable:
+            others = f" and {len(self._unreadable) - 1} more" if len(self._unreadable) > 1 else ""
+            self.evidence.damage.append(f"line {self._unreadable[0]}{others} of {path.name} cannot be read")
+        elif self._changed:
+            self.evidence.damage.append(f"{path.name} has changed since the run ended: its checksum differs")
+
+    def _read(self, raw: bytes) -> None:
+        self._number += 1
+        record = _read_record(line) if (line := raw.strip()) else None
+        if isinstance(record, Measurement):
+            self._host = record.labels.get("host", NO_HOST)
+            self._note(len(raw))
+        else:
+            self._stop += len(raw)
+            if record:
+                self.evidence.end = record
+                self._changed |= record.sha256 not in (None, self._digest.hexdigest())
+            elif line:
+                self._unreadable.append(self._number)
+        self._digest.update(line)
+
+    def _note(self, length: int) -> None:
+        self._hosts.note(self._host, self._stop, self._stop + length)
+        self._stop += length
+        self.evidence.end = None
 
 
 def _read_record(line: bytes) -> Measurement | End | None:
     try:
-        return _decode_measurement(line)
+        return _MEASUREMENTS.decode(line)
     except _UNDECODABLE:
         try:
             return msgspec.json.decode(line, type=End)
@@ -133,7 +156,10 @@ class _StoredHosts(Mapping[str, Sequence[Measurement]]):
         with self._path.open("rb") as file:
             for start, stop in spans:
                 file.seek(start)
-                measurements += map(_decode_measurement, file.read(stop - start).rstrip().split(b"\n"))
+                try:
+                    measurements += _MEASUREMENTS.decode_lines(file.read(stop - start))
+                except _UNDECODABLE as error:
+                    raise UsageError(f"{self._path} has changed, or is not gpuqual's evidence: {error}") from None
         return measurements
 
     def __contains__(self, host: object) -> bool:

@@ -41,6 +41,7 @@ def _load() -> dict[str, Metric]:
 
 
 METRICS = _load()
+_AREA_OF = {name: metric.area for name, metric in METRICS.items() if metric.area in AREAS}
 
 
 def area_of(measurement: "Measurement") -> str | None:
@@ -48,10 +49,8 @@ def area_of(measurement: "Measurement") -> str | None:
     labels = measurement.labels
     if "area" in labels:
         return labels["area"]
-    metric = METRICS.get(labels.get("metric", "") if measurement.metric == "limit.stated" else measurement.metric)
-    if metric is None or metric.area not in AREAS:
-        return None
-    return metric.area if labels.get("nodes", "1") == "1" else "multinode"
+    area = _AREA_OF.get(labels.get("metric", "") if measurement.metric == "limit.stated" else measurement.metric)
+    return "multinode" if "nodes" in labels and labels["nodes"] != "1" and area else area
 
 
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?")

@@ -1,5 +1,6 @@
 """The views of the evidence that rules read."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,8 @@ from gpuqual.judge.policy import Expect
 class Gpu(Readings):
     """The measurements that carry one GPU's label."""
 
-    def __init__(self, host_labels: Labels, index: str) -> None:
-        super().__init__()
+    def __init__(self, host_labels: Labels, index: str, measurements: Iterable[Measurement] = ()) -> None:
+        super().__init__(measurements)
         self.index = index
         self.labels: Labels = host_labels | {"gpu": index}
 
@@ -47,8 +48,11 @@ class Node(Readings):
     def __init__(self, host: str, measurements: Iterable[Measurement], plan: Plan, expect: Expect) -> None:
         self.host, self.plan, self.expect = host, plan, expect
         self.labels: Labels = {} if host == NO_HOST else {"host": host}
-        self._gpus: dict[str, Gpu] = {}
-        super().__init__(measurements)
+        super().__init__(measurements := list(measurements))
+        by_gpu: dict[str | None, list[Measurement]] = defaultdict(list)
+        for measurement in measurements:
+            by_gpu[measurement.labels.get("gpu")].append(measurement)
+        self._gpus = {index: Gpu(self.labels, index, own) for index, own in by_gpu.items() if index is not None}
 
     def add(self, measurement: Measurement) -> None:
         super().add(measurement)

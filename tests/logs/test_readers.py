@@ -236,6 +236,7 @@ def test_csv_without_a_header_takes_its_columns_from_the_command():
         ("GPU 00000000:4C:00.0\n GPU Current Temp : GPU is lost", "gpu.fault", {"gpu": "0"}),
         ("4c:00.0 3D controller: NVIDIA Corporation GH100 (rev ff)", "pcie.responding", {"pci": "0000:4c:00.0"}),
         ('{"DCGM Diagnostic": {"runtime_error": "No GPUs"}}', "probe.outcome", {"cause": "setup"}),
+        ("amdgpu 0000:05:00.0: amdgpu: GPU reset begin!", "kernel.amdgpu", {"code": "reset"}),
         ("RDMA_Write BW Test\n Completion with error at client", "probe.outcome", {"cause": "hardware"}),
         ("n1:1:2 [0] NCCL WARN NET/IB : Got completion with error 12", "probe.outcome", {"cause": "hardware"}),
     ],

@@ -6,6 +6,16 @@ from gpuqual.evidence import Measurement, measured, pci_address
 from gpuqual.formats.reader import INT, PCI, Reader, on
 
 _FATALITY = re.compile(r"\b(Non-?)?fatal\b", re.IGNORECASE)
+_AMDGPU_FAULTS = {
+    "uncorrected": r"\b[1-9]\d{0,18} (?:new )?uncorrectable hardware errors|uncorrectable hardware error\(",
+    "lost": "device lost from bus|Fatal error during GPU init",
+    "reset_failed": r"(?:GPU reset\(\d{1,9}\)|ASIC reset) failed",
+    "reset": "GPU reset begin",
+    "timeout": r"ring [\w.]{1,30} timeout",
+    "overheated": r"GPU over temperature range|Critical Temperature Fault",
+    "throttled": "thermal throttling temperature reached",
+    "page_fault": r"page fault \(",
+}
 _MESSAGE = r"((?:(?!NVRM: |nvidia-nvswitch\d).){0,300})"
 
 
@@ -64,6 +74,11 @@ class KernelLog(Reader):
     @on(rf"NVRM: GPU ({PCI}): (RmInitAdapter failed!(?: \([\w:]{{1,40}}\))?)")
     def init_failed(self, address: str, message: str) -> None:
         self._count("kernel.init_failed", address, "", message)
+
+    @on(rf"amdgpu ({PCI}): {_MESSAGE}")
+    def amdgpu(self, address: str, message: str) -> None:
+        if code := next((code for code, sign in _AMDGPU_FAULTS.items() if re.search(sign, message)), None):
+            self._count("kernel.amdgpu", address, code, message.removeprefix("amdgpu: "))
 
     def _count(self, metric: str, address: str, code: str, message: str) -> None:
         pci, message = pci_address(address), message.strip()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from gpuqual import hostlist
-from gpuqual.errors import UsageError, unknown
+from gpuqual.errors import unknown
 from gpuqual.evidence import NO_HOST, Evidence, Labels, Measurement
 from gpuqual.judge.results import AreaResult, Report
 
@@ -56,7 +56,4 @@ def for_host(evidence: Evidence, report: Report, host: str) -> tuple[Evidence, R
 def _concerns(labels: Labels, host: str) -> bool:
     if "host" in labels or "hosts" not in labels:
         return labels.get("host", host) == host
-    try:
-        return host in hostlist.expand(labels["hosts"])
-    except UsageError:
-        return False
+    return host in hostlist.names_in(labels["hosts"])

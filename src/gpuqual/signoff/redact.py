@@ -73,7 +73,7 @@ class Redactor:
         hosts = {*evidence.plan.hosts, *evidence.hosts} - {NO_HOST}
         named: dict[str, str] = {}
         for each in (each for host in evidence.hosts for each in evidence.hosts[host]):
-            hosts.update(each.labels_among(*_HOST_LABELS).values(), _expanded(each.labels.get("hosts", "")))
+            hosts.update(each.labels_among(*_HOST_LABELS).values(), hostlist.names_in(each.labels.get("hosts", "")))
             if _identifies(each):
                 named[str(each.value)] = _IDENTIFYING[each.metric]
         if twins := [name for name, count in Counter(map(str.lower, hosts)).items() if count > 1]:
@@ -135,7 +135,7 @@ class Redactor:
         changed = {name: self._host(labels[name]) for name in _HOST_LABELS if name in labels}
         changed |= {name: self.text(labels[name]) for name in _FREE_LABELS if name in labels}
         if "hosts" in labels:
-            changed["hosts"] = hostlist.fold(map(self._host, _expanded(labels["hosts"])))
+            changed["hosts"] = hostlist.fold(map(self._host, hostlist.names_in(labels["hosts"])))
         return labels | changed
 
     def _host(self, host: str) -> str:
@@ -163,8 +163,8 @@ class Redactor:
         return self._alias("address", match[0]) if _is_address(match[0]) else match[0]
 
     def _by_name(self, match: re.Match[str]) -> str:
-        if match["range"] and any(name.lower() in self._names for name in _expanded(match[0])):
-            return hostlist.fold(map(self._host, _expanded(match[0])))
+        if match["range"] and any(name.lower() in self._names for name in hostlist.names_in(match[0])):
+            return hostlist.fold(map(self._host, hostlist.names_in(match[0])))
         return self._within(match[0])
 
     def _within(self, word: str) -> str:
@@ -200,13 +200,6 @@ def _is_address(text: str) -> bool:
     except ValueError:
         return False
     return not (address.is_loopback or address.is_unspecified)
-
-
-def _expanded(hosts: str) -> list[str]:
-    try:
-        return hostlist.expand(hosts)
-    except UsageError:
-        return [hosts]
 
 
 class _RedactedHosts(Mapping[str, Sequence[Measurement]]):

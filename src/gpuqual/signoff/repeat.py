@@ -47,7 +47,7 @@ def _hosts_to_repeat(finding: Finding, plan: Plan) -> set[str]:
         return set()
     if "host" in finding.labels:
         return {finding.labels["host"]}
-    return set(hostlist.expand(finding.labels.get("hosts", "")) or plan.hosts)
+    return set(hostlist.names_in(finding.labels.get("hosts", "")) or plan.hosts)
 
 
 def _seconds(plan: Plan) -> float:

@@ -57,7 +57,9 @@ class _Replacing:
         if area in plan.excluded or area not in self._areas or (plan.gpus and gpu and gpu not in plan.gpus):
             return False
         if area == "multinode" and plan.command == "cluster":  # its pairs are not the earlier run's
-            return not {*plan.hosts}.isdisjoint(hostlist.expand(old.labels.get("hosts") or old.labels.get("host", "")))
+            return not {*plan.hosts}.isdisjoint(
+                hostlist.names_in(old.labels.get("hosts") or old.labels.get("host", ""))
+            )
         if old.metric in _FROM_THE_KERNEL_LOG:
             return self._read_kernel_log and not self._later.yields
         if old.metric == "probe.outcome" and "probe" not in old.labels:

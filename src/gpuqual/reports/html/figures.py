@@ -1,13 +1,12 @@
 """Which figures a report gets. Where there are more than a reader can use, those of failed hosts come first."""
 
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
 
 from gpuqual import hostlist
-from gpuqual.errors import UsageError
 from gpuqual.evidence import METRICS, Measurement, Readings
 from gpuqual.judge.results import Comparison, Report
 from gpuqual.reports.document import figure, part
@@ -143,7 +142,7 @@ class Figures:
             largest = max(each.size for each in own)
             rates: dict[tuple[str, str], float] = {}
             for each in own:
-                if each.size == largest and len(hosts := _hosts_of(each)) == 2:
+                if each.size == largest and len(hosts := hostlist.names_in(each.labels["hosts"])) == 2:
                     rates[hosts[0], hosts[1]] = rates[hosts[1], hosts[0]] = each.number
             slowest = [host for pair in sorted(rates, key=rates.__getitem__) for host in pair]
             shown = set(islice(dict.fromkeys(slowest), _MOST_HOSTS_IN_A_MAP))
@@ -198,13 +197,6 @@ def _heat_map(title: str, values: dict[tuple[str, str], float], shown: Iterable[
     median = statistics.median(values.values()) or 1
     rows = [[(values[a, b], values[a, b] / median) if (a, b) in values else None for b in names] for a in names]
     return HeatMap(title, names, rows)
-
-
-def _hosts_of(reading: Measurement) -> Sequence[str]:
-    try:
-        return hostlist.expand(reading.labels["hosts"])
-    except UsageError:
-        return ()
 
 
 def _owner(labels: dict[str, str]) -> tuple[str | None, str | None]:

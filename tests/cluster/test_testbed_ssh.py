@@ -93,4 +93,6 @@ def test_node_checks_come_back_and_a_slow_nic_is_named(bed, tmp_path):
         ("fabric.nic_slow", {"host": "n2", "nic": "mlx5_1"})
     ]
     assert result.err.index("above the ceiling of 100 GB/s") < result.err.index("nodes: 3 of 3")
-    assert {each["areas"]["rdma"] for each in result.json["hosts"]} <= {"pass", "warn"}
+    assert {each["areas"]["inventory"] for each in result.json["hosts"]} <= {"pass", "warn"}
+    checked = [each["labels"] for each in result.json["measurements"] if each["labels"].get("phase") == "after"]
+    assert {labels["host"] for labels in checked} == {"n1", "n2", "n3"}

@@ -36,14 +36,16 @@ def allow_many_files() -> None:
 
 
 @contextmanager
-def running(commands: Sequence[Sequence[str]], *, stdin: int = subprocess.DEVNULL) -> Iterator[list[Process]]:
+def running(
+    commands: Sequence[Sequence[str]], *, stdin: int = subprocess.DEVNULL, stderr: int = subprocess.PIPE
+) -> Iterator[list[Process]]:
     """They get no Ctrl-C from the terminal, since srun takes the first for a question; they are ended on leaving."""
     die_with_us = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
     processes: list[Process] = []
     try:
         for command in commands:
             try:
-                pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+                pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": stderr}
                 processes.append(subprocess.Popen(command, start_new_session=True, preexec_fn=die_with_us, **pipes))  # type: ignore[call-overload]
             except OSError as error:
                 raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -62,11 +63,17 @@ class Slurm(TaggingLauncher):
             *("salloc", "--job-name=gpuqual", "--exclusive", "--no-kill", f"--time={math.ceil(seconds / 60)}"),
             *(f"--nodes={len(usable) or self.site.nodes}", *which, *self.site.launcher_arguments),
         ]
-        with processes.running([[*request, sys.executable, "-c", _HOLDER]], stdin=subprocess.PIPE) as (salloc,):
-            assert salloc.stdin and salloc.stdout and salloc.stderr
+        command = [*request, sys.executable, "-c", _HOLDER]
+        with (
+            tempfile.TemporaryFile() as said,  # on a pipe whose reader has died, salloc spins for ever
+            processes.running([command], stdin=subprocess.PIPE, stderr=said.fileno()) as (salloc,),
+        ):
+            assert salloc.stdout
             granted = salloc.stdout.readline().decode(errors="replace").split()
             if len(granted) != 2:
-                raise UsageError(f"Slurm gave no allocation: {processes.last_words(salloc.stderr.read().decode())}")
+                said.seek(0)
+                why = processes.last_words(said.read().decode(errors="replace"))
+                raise UsageError(f"Slurm gave no allocation: {why}")
             self._job = granted[0]
             try:
                 yield list(hosts) or hostlist.expand(granted[1])

@@ -53,6 +53,14 @@ def test_one_flipped_bit_in_one_result_fails(tmp_path, monkeypatch, call):
     assert codes(judged(found, "stress")) == ["stress.wrong_results"]
 
 
+def test_a_wrong_result_outlives_a_run_that_never_ends(tmp_path, monkeypatch):
+    spoil(monkeypatch, flip_the_last_bit, 3)
+    lost = stress.measure(context(tmp_path, duration_seconds=3600))
+    assert next(each for each in lost if each.metric == "stress.errors").value == 1
+    lost.close()
+    assert codes(judged(run(tmp_path, 0.01), "stress")) == ["stress.wrong_results"]
+
+
 def test_a_first_result_that_is_slightly_off_changes_the_checksum(tmp_path, monkeypatch):
     healthy = run(tmp_path, 0.01).text("stress.checksum")
     spoil(monkeypatch, flip_the_last_bit, 1)

@@ -1,7 +1,10 @@
 import pytest
 
 from gpuqual.evidence import measured
+from gpuqual.formats import read
+from gpuqual.formats.kernel_log import KernelLog
 from gpuqual.judge.rules.health.xids import classes
+from gpuqual.probes.sweep import labelled
 from tests.support.evidence import codes, status
 from tests.support.gpus import address, blame, blamed, grown, healthy, on_bus, readings, report_on
 
@@ -150,3 +153,33 @@ def test_a_fabric_manager_of_another_version():
     assert "590.48.01" in finding.message and "580.126.09" in finding.message
     assert blame(skewed + on_bus(SWITCH, "nvswitch")) == ["warn fabric.version_mismatch"]
     assert blame(skewed) == []  # no switch needs it
+
+
+def test_a_flag_that_is_raised_only_at_rest_does_not_fail():
+    at_rest = event(1, "sw_thermal", phase="before") + event(1, "sw_thermal", phase="after")
+    assert blame(healthy() + at_rest) == ["fail clock.thermal 1"]
+    assert blame(healthy() + at_rest + event(1, "sw_power_cap", 1)) == ["warn clock.thermal 1"]
+
+
+def test_the_lowest_power_limit_is_not_hidden_among_the_others():
+    limits = {gpu: {"gpu.power_limit": 300 if gpu == 2 else 650} for gpu in range(4)}
+    assert {each.labels["gpu"]: each.observed for each in report_on(healthy(odd=limits)).findings}["2"] == 300
+
+
+@pytest.mark.parametrize(
+    ("line", "phase", "expected"),
+    [
+        ("{1}socket: 0, die: 0, 1 new uncorrectable hardware errors detected in umc block", "before", "fail"),
+        ("0 uncorrectable hardware errors detected in total in gfx block", "load", None),
+        ("10 correctable hardware errors detected in umc block", "load", None),
+        ("GPU reset begin!", "before", "warn"),
+        ("GPU reset begin!", "load", "fail"),
+        ("GPU reset(2) failed", "before", "fail"),
+        ("ring sdma0 timeout, signaled seq=4, emitted seq=6", "load", "fail"),
+        ("ring sdma0 uses VM inv eng 12 on hub 0", "load", None),
+        ("[gfxhub0] retry page fault (src_id:0 ring:0 vmid:3 pasid:32771)", "before", None),
+    ],
+)
+def test_amdgpu_lines_in_the_kernel_log(line, phase, expected):
+    events = labelled(read(f"[ 7.1] amdgpu {address(1)}: amdgpu: {line}\n", KernelLog), phase=phase)
+    assert blame(healthy() + list(events)) == ([f"{expected} kernel.amdgpu 1"] if expected else [])

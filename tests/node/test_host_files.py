@@ -1,13 +1,15 @@
 import os
 import sys
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from gpuqual.devices import amdgpu, kernel_log, programs
 from gpuqual.devices.nvml import GpuFault, Withheld
 from gpuqual.devices.pci import Bus
-from gpuqual.devices.sensors import SysfsSensors
+from gpuqual.devices.sensors import Sample, SysfsSensors
 from gpuqual.errors import SetupError
 from gpuqual.evidence import Readings, measured
 from gpuqual.probes import gpus, health, host
@@ -86,6 +88,7 @@ def test_a_gpus_slot_is_its_own_or_that_of_the_nearest_bridge(tmp_path):
         ({"proc/cpuinfo": "flags\t: fpu avx2", "proc/self/cgroup": "0::/system.slice/docker.service"}, False, False),
         ({"proc/cpuinfo": "flags\t: fpu hypervisor avx2"}, True, False),
         ({"sys/class/dmi/id/sys_vendor": "QEMU"}, True, False),
+        ({"proc/version": "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016"}, True, True),
         ({".dockerenv": ""}, False, True),
         ({"proc/self/root/run/.containerenv": ""}, False, True),
         ({"proc/self/environ": "A=1\0KUBERNETES_SERVICE_HOST=example\0"}, False, True),
@@ -138,7 +141,7 @@ def amd_card(root, celsius=60):
     edge, inner = f"{PORT}/0000:01:00.0", f"{PORT}/0000:01:00.0/0000:02:00.0"
     heat = {"temp2_label": "junction", "temp2_input": celsius * 1000, "temp2_emergency": 110000}
     files = {f"hwmon__hwmon3__{name}": value for name, value in heat.items()}
-    files |= {"ras__umc_err_count": "ue: 1\nce: 7", "ras__gfx_err_count": "ue: 2\nce: 0", "ras__sdma_err_count": ""}
+    files |= {"ras__umc_err_count": "ue: 1\nce: 7", "ras__aca_gfx": "ue: 1\nce: 0\nde: 1", "ras__sdma_err_count": ""}
     files |= {"ras__gpu_vram_bad_pages": "0x00000001 : 0x00001000 : R\n0x00000002 : 0x00001000 : P"}
     tree = device(f"{inner}/{GPU}", "1002:74a1", "0x120000", current_link_width=16, **best, **files)
     tree |= device(edge, "1002:1500", "0x060400", current_link_width=8, **best) | device(inner, "1002:1501", "0x060400")
@@ -160,6 +163,16 @@ def test_a_watch_labels_its_readings_and_knows_the_shutdown_margin(tmp_path, cel
         pass
     temperature = Readings(watch.measurements()).last("gpu.temperature", gpu="0", phase="load", area="stress")
     assert (watch.too_hot, temperature.value, set(temperature.timeline.values)) == (too_hot, celsius, {celsius})
+
+
+def test_a_watch_is_sampling_before_the_load_begins_and_sees_its_events(tmp_path, monkeypatch):
+    opened = []
+    sensors = SimpleNamespace(sample=lambda: Sample({}, frozenset({"sw_power_cap"})))
+    monkeypatch.setattr("gpuqual.probes.watch.sensors_of", lambda *_: time.sleep(0.05) or opened.append(1) or sensors)
+    with Watch(context_at(tmp_path, [measured("gpu.pci_address", GPU, gpu=0)])) as watch:
+        assert opened
+    shares = Readings(watch.measurements()).find("gpu.clock_event_share")
+    assert [(each.labels["reason"], each.value) for each in shares] == [("sw_power_cap", 1)]
 
 
 def test_a_watch_on_a_cpu_reads_nothing(tmp_path):

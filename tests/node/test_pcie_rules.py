@@ -76,6 +76,7 @@ def switch(root=FULL, uplink=FULL, nic=FULL, acs=False, gpu=(1, 16, 5, 16)):
         (healthy() + grown("pcie.replays", 0, 4000, gpu=1), {}, "fail pcie.replays 1"),
         (healthy() + grown("pcie.replay_rollovers", 0, 1, gpu=1), {}, "warn pcie.replays 1"),
         (healthy(1) + switch() + grown("pcie.errors", 0, 1, pci=ROOT, kind="fatal"), {}, f"fail pcie.errors {ROOT}"),
+        (healthy(1) + switch() + grown("pcie.errors", 0, 1, pci=NIC, kind="fatal"), {}, f"fail pcie.errors {NIC}"),
         (healthy(1) + grown("pcie.errors", 0, 9, pci=address(0), kind="correctable"), {}, None),
         (healthy(1) + grown("pcie.errors", 0, 99, pci=address(0), kind="correctable"), {}, "warn pcie.errors 0"),
     ],

@@ -91,3 +91,11 @@ def test_the_iommu_explains_a_hang_of_all_gpus_and_not_of_one():
     iommu = found("host.iommu", "warn")
     assert joined(iommu, found("probe.hung", area="nvlink")) == {"host.iommu": ["probe.hung"]}
     assert len(joined(iommu, found("probe.hung", area="memory", gpu=1))) == 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "symptom"), [("power.limit_lowered", "compute.slow"), ("pcie.slot_limited", "transfer.slow")]
+)
+def test_a_setting_that_all_share_does_not_excuse_one_slow_gpu(setting, symptom):
+    assert joined(found(setting, "warn"), found(symptom, gpu=2)) == {setting: [], symptom: []}
+    assert joined(found(setting, "warn"), *(found(symptom, gpu=gpu) for gpu in range(8))) == {setting: [symptom] * 8}

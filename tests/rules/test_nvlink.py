@@ -59,6 +59,11 @@ def test_a_direct_link_is_down_at_both_ends_and_one_gpu_is_blamed():
     assert blamed(report) == [("nvlink.down", "3")]
 
 
+def test_one_dead_link_between_two_gpus_is_one_finding():
+    report = nvlink(inventory(V100), links(count=6, rate=25.781, down={3: (0,), 1: (4,)}))
+    assert blamed(report) == blamed(report, "fail") == [("nvlink.down", "1", "3")]
+
+
 def test_links_that_all_gpus_lack_fail_unless_the_count_has_no_source():
     assert len(blamed(nvlink(inventory(), links(down=dict.fromkeys(range(8), range(18)))), "fail")) == 8
     report = nvlink(inventory("NVIDIA A800-SXM4-80GB"), links(count=8, down=dict.fromkeys(range(8), (0,))))

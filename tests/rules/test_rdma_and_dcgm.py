@@ -41,6 +41,13 @@ def test_one_odd_rail_is_named(odd, code, severity):
     assert blamed(report) == blamed(report, severity) == [(code, "mlx5_5")]
 
 
+@pytest.mark.parametrize("active", [1, 2, 4])
+def test_a_fabric_that_is_half_down_or_more_is_no_silent_pass(active):
+    half = ports(odd={number: {"state": "down"} for number in range(active, 8)})
+    assert blamed(rdma(half)) == blamed(rdma(half), "warn") == [("nic.port_down",)]
+    assert blamed(rdma(half, expect={"nics": active})) == []
+
+
 def test_what_was_ordered():
     assert blamed(rdma(ports(7), expect={"nics": 8})) == [("expect.nics",)]
     assert blamed(rdma(ports(7))) == blamed(rdma(ports(7)), "warn") == [("nic.port_down",)]
@@ -68,6 +75,7 @@ def test_a_port_that_goes_down_during_the_run_fails():
         ("link_downed", 3, 3, []),
         ("link_downed", 3, 4, [("nic.link_flapped", "fail")]),
         ("link_downed", 255, 255, [("nic.errors", "warn")]),
+        ("symbol_error", 65535, 65535, [("nic.errors", "warn")]),
         ("symbol_error", 0, 5, [("nic.errors", "warn")]),
         ("symbol_error", 0, 11, [("nic.errors", "fail")]),
         ("port_xmit_wait", 0, 10**6, []),
@@ -87,6 +95,14 @@ def test_bandwidth_is_needed_from_the_standard_level():
     assert blamed(rdma(ports(), healthy[:7], slow, level="standard"), "fail") == [("rdma.slow", "mlx5_7")]
     assert blamed(rdma(ports(), [loopback(0, 0.0)]), "fail") == [("rdma.no_traffic", "mlx5_0")]
     assert blamed(rdma(ports(), [loopback(0, 3910)])) == [("reading.implausible",)]
+
+
+def test_only_a_fabric_port_that_moves_no_data_fails():
+    stalled = measured("rdma.failure", "ib_write_lat did not end", nic="mlx5_0", port=1, cause="unknown")
+    report = rdma(ports(), SPARES, [loopback(0, 391), stalled, loopback(8, 0.0)])
+    assert blamed(report) == blamed(report, "warn") == [("rdma.no_traffic", "mlx5_0"), ("rdma.no_traffic", "mlx5_8")]
+    stalled.labels["cause"] = "hardware"
+    assert blamed(rdma(ports(), [stalled]), "fail") == [("rdma.no_traffic", "mlx5_0")]
 
 
 def test_the_set_up_only_warns():
@@ -112,8 +128,8 @@ def test_only_the_bus_proves_that_there_is_no_adapter(on_bus, expect, expected):
     assert status(rdma([measured("nic.count", 0)], bus, expect=expect), "rdma") == expected
 
 
-def dcgm(*results, name="NVIDIA H200", **options):
-    readings = inventory(name, 2)
+def dcgm(*results, name="NVIDIA H200", busy=(), **options):
+    readings = inventory(name, 2) + [measured("gpu.busy", True, gpu=gpu) for gpu in busy]
     for test, value, gpu, *said in results:
         readings += [measured("dcgm.result", value, test=test, gpu=gpu)]
         readings += [measured("dcgm.error", text, test=test, gpu=gpu) for text in said]
@@ -152,3 +168,9 @@ def test_a_setting_is_no_hardware_fault_and_hides_none():
 def test_dcgm_wants_more_lanes_than_were_ordered():
     assert dcgm(LOAD, ("pcie", "fail", 1, NARROW)).verdict == "FAIL"
     assert status(dcgm(LOAD, ("pcie", "fail", 1, NARROW), expect={"pcie_width": 8}), "dcgm") == "warn"
+
+
+def test_dcgm_short_of_room_beside_another_job_proves_nothing():
+    short, wrong = ("memory", "fail", 1, "Couldn't allocate 75% of GPU memory"), ("memory", "fail", 1, "A mismatch")
+    statuses = [status(dcgm(LOAD, result, busy=busy), "dcgm") for result in (short, wrong) for busy in ([1], [0])]
+    assert statuses == ["missing", "fail", "fail", "fail"]

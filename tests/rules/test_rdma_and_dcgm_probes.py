@@ -1,10 +1,13 @@
 """The probes, against stand-in sysfs trees and programs."""
 
+import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from gpuqual.devices import infiniband, perftest
+from gpuqual.devices.pci import Bus
 from gpuqual.devices.programs import run
 from gpuqual.errors import HardwareError, SetupError
 from gpuqual.evidence import Readings, measured
@@ -22,6 +25,8 @@ def machine(tmp_path, monkeypatch):
         targets = (Target("0", "", "nvidia"), Target("1", "", "nvidia"))
         runner = SimpleNamespace(progress=lambda step: None)
         context = Context(Settings("standard", host_root=node.root), Readings(), targets, runner, tmp_path, tmp_path)
+        for gpu, card in zip("01", Bus(node.root).of_kind("gpu"), strict=True):
+            context.known.add(measured("gpu.pci_address", card.address, gpu=gpu))
         for reading in nic_ports.BEFORE.measure(context):
             context.known.add(reading)
         return context
@@ -35,6 +40,10 @@ def program(context, monkeypatch, name, script):
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
     monkeypatch.setenv("PATH", str(path.parent), prepend=":")
+
+
+def allow_cpus(monkeypatch, count):
+    monkeypatch.setattr(rdma_loopback, "os", SimpleNamespace(sched_getaffinity=lambda _: range(count)))
 
 
 def test_ports(machine):
@@ -69,7 +78,13 @@ def test_roce_mtu_and_a_port_that_firmware_manages(tmp_path):
     assert (port.mtu, port.rate, list(port.errors()), infiniband.adapters_on_bus(tmp_path)) == (1024, None, [], None)
 
 
-def test_loopback_tests_each_active_port(machine):
+def test_latency_is_not_taken_where_both_ends_would_share_one_cpu(machine, monkeypatch):
+    allow_cpus(monkeypatch, 1)
+    assert [each.metric for each in rdma_loopback.LOOPBACK.measure(machine(nics=1))] == ["rdma.bandwidth"]
+
+
+def test_loopback_tests_each_active_port(machine, monkeypatch):
+    allow_cpus(monkeypatch, 2)
     readings = Readings(rdma_loopback.LOOPBACK.measure(machine(nic={"1": {"state": "polling"}})))
     assert [(each.metric, each.labels["nic"]) for each in readings] == [
         ("rdma.bandwidth", "mlx5_0"),
@@ -122,9 +137,20 @@ def test_dcgm_gives_every_test_of_every_gpu(machine, version):
 )
 def test_a_dcgm_that_gives_no_result_is_never_a_pass(machine, monkeypatch, script, error, words):
     context = machine()
-    program(context, monkeypatch, "dcgmi", script)
+    program(context, monkeypatch, "dcgmi", f'[ "$1" = discovery ] && exec {shutil.which("dcgmi")} "$@"\n{script}')
     with pytest.raises(error, match=words):
         list(dcgm.DCGM.measure(context))
+
+
+def test_dcgm_tests_this_jobs_gpu_and_not_the_hosts_of_that_number(machine):
+    host = machine(gpu={"1": {"stuck_bit_at": 4096}})
+    own = Readings([measured("gpu.pci_address", host.known.text("gpu.pci_address", gpu="1"), gpu=0)])
+    job = replace(host, known=own, targets=host.targets[:1])
+    results = Readings(dcgm.DCGM.measure(job)).find("dcgm.result", test="memory")
+    assert [(each.labels["gpu"], each.value) for each in results] == [("0", "fail")]
+    own.add(measured("gpu.pci_address", "0000:ff:00.0", gpu=0))
+    with pytest.raises(SetupError, match="does not list GPU 0"):
+        list(dcgm.DCGM.measure(job))
 
 
 def test_missing_tools_say_how_to_go_on(machine, monkeypatch):
@@ -132,4 +158,4 @@ def test_missing_tools_say_how_to_go_on(machine, monkeypatch):
     monkeypatch.setenv("PATH", "")
     asked = context.settings, context.targets, context.known
     assert "apt install perftest" in rdma_loopback.LOOPBACK.obstacle(*asked)
-    assert all(words in dcgm.DCGM.obstacle(*asked) for words in ("apt install datacenter-gpu-manager", "--skip dcgm"))
+    assert all(words in dcgm.DCGM.obstacle(*asked) for words in ("datacenter-gpu-manager-4-cuda12", "--skip dcgm"))

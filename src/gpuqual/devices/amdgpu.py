@@ -7,6 +7,8 @@ from gpuqual.devices import sysfs
 from gpuqual.devices.pci import PciDevice
 from gpuqual.evidence import Value
 
+_RAS_LINES = {"corrected": "ce", "uncorrected": "[ud]e"}  # a deferred error is an uncorrected one that nothing has read
+
 
 def identity(device: PciDevice) -> dict[str, Value | None]:
     folder = device.folder
@@ -21,10 +23,10 @@ def identity(device: PciDevice) -> dict[str, Value | None]:
 
 def ecc_errors(device: PciDevice, kind: str) -> int | None:
     """Corrected or uncorrected errors since the driver loaded, over all the blocks that count them."""
-    prefix = {"corrected": "ce", "uncorrected": "ue"}[kind]
-    counts = [sysfs.integer(file, rf"^{prefix}: *(\d+)") for file in device.folder.glob("ras/*_err_count")]
-    read = [count for count in counts if count is not None]
-    return sum(read) if read else None
+    files = [*device.folder.glob("ras/*_err_count"), *device.folder.glob("ras/aca_*")]  # the second from MI300 on
+    line = re.compile(rf"^{_RAS_LINES[kind]}: *(\d+)", re.MULTILINE)
+    counts = [int(count) for file in files for count in line.findall(sysfs.text(file) or "")]
+    return sum(counts) if counts else None
 
 
 def bad_pages(device: PciDevice) -> Counter[str] | None:

@@ -16,8 +16,9 @@ _REFUSED = "Couldn't connect to"
 _RETRY_SECONDS = 0.1
 _OPTIONS = {
     # One queue pair may not fill 400 Gb/s. A timed run leaves out its first and last quarter.
-    "bw": ("--size=1048576", "--qp=4", "--duration=4", "--report_gbits"),
-    "lat": ("--size=2", "--iters=5000"),
+    # Messages of 1 MiB would lock more than the 8 MiB that most users and containers may.
+    "bw": ("--size=65536", "--qp=4", "--duration=4", "--report_gbits"),
+    "lat": ("--size=2", "--iters=1000"),
 }
 
 

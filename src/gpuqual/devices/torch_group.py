@@ -73,6 +73,8 @@ def joined(device: TorchDevice, store: "dist.Store", rank: int, size: int, patie
         else:
             # torch's watchdog would abort the ranks that wait along with the one at fault.
             os.environ |= {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0", "TORCH_NCCL_BLOCKING_WAIT": "0"}
+            # Given a device, torch 2.6 and 2.7.0 pick NCCL's non-blocking mode, in which NCCL 2.26 hangs at random.
+            os.environ["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "0"
             options = {"backend": "nccl", "timeout": _NEVER, "device_id": device.place}
         _meet(store, rank, size, patience_seconds)
         dist.init_process_group(store=store, rank=rank, world_size=size, **options)

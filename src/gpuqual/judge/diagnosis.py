@@ -33,6 +33,7 @@ class _Suspect:
     finding: Finding
     gpus: frozenset[str]  # those that it is about; none means the whole host
     addresses: frozenset[Value]  # of its GPU or adapter
+    widespread: bool = False  # most of the host's GPUs have a finding of this code
 
 
 Test = Callable[[_Suspect, _Suspect], bool]
@@ -44,6 +45,11 @@ def _overlap(cause: _Suspect, symptom: _Suspect) -> bool:
 
 def _same_gpu(cause: _Suspect, symptom: _Suspect) -> bool:
     return bool(cause.gpus & symptom.gpus)
+
+
+def _evenly(cause: _Suspect, symptom: _Suspect) -> bool:
+    """A setting that every GPU has cannot be why one of them is slower than the rest."""
+    return _overlap(cause, symptom) and (bool(cause.gpus) or not symptom.gpus or symptom.widespread)
 
 
 def _grave(cause: _Suspect, symptom: _Suspect) -> bool:
@@ -113,7 +119,9 @@ _PCIE = (
     "pcie.width_degraded pcie.generation_degraded expect.pcie_width expect.pcie_generation pcie.bridge_degraded "
     "pcie.bridge_limited pcie.slot_limited"
 )
-_THROTTLED = "clock.power_brake clock.thermal gpu.too_hot clock.hw_slowdown power.limit_lowered clock.locked"
+_THROTTLED = "clock.power_brake clock.thermal gpu.too_hot clock.hw_slowdown"
+_HELD_DOWN = "power.limit_lowered clock.locked"
+_SLOWED = f"compute.slow memory.slow stress.decay peer.slow speed.intermittent {_SLOW_WORK}"
 _BAD_MEMORY = "memory.remap_failed ecc.sram_threshold ecc.uncorrected memory.remap_pending"
 _BAD_LINK = "nvlink.down nvlink.rate_low nvlink.errors"
 
@@ -131,16 +139,18 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     (_NO_CUDA, "nvlink.down nvlink.no_peer_access", _overlap),
     (_BAD_MEMORY, "kernel.xid", _xids(_MEMORY_XIDS, _same_gpu)),
     (_BAD_MEMORY, f"{_BAD_MEMORY} gpu.recovery_needed {_WRONG} {_STOPPED}", _same_gpu),
+    (_BAD_MEMORY, "kernel.amdgpu", _same_gpu),
     (_BAD_MEMORY, "dcgm.failed", _says("memory", "remap", "retire")),
     ("nvlink.down", "kernel.xid", _xids(_NVLINK_XIDS, _same_gpu)),
     ("nvlink.down", "kernel.xid", _xids(_FALLOUT_XIDS, _anywhere)),
     (_BAD_LINK, "peer.slow nvlink.errors nvlink.no_peer_access nccl.slow", _overlap),
     ("nvlink.down", _JOB_STOPPED, _collective),
-    (_PCIE, "transfer.slow", _overlap),
+    (_PCIE, "transfer.slow", _evenly),
     (_PCIE, "dcgm.failed", _says("pcie")),
-    (_THROTTLED, f"compute.slow memory.slow stress.decay peer.slow speed.intermittent {_SLOW_WORK}", _overlap),
+    (_THROTTLED, _SLOWED, _overlap),
+    (_HELD_DOWN, _SLOWED, _evenly),
     ("clock.power_brake clock.thermal", "clock.hw_slowdown gpu.too_hot", _same_gpu),
-    (_THROTTLED, "dcgm.failed", _says("thermal", "clock", "throttl", "targeted_", "sm_stress")),
+    (f"{_THROTTLED} {_HELD_DOWN}", "dcgm.failed", _says("thermal", "clock", "throttl", "targeted_", "sm_stress")),
     ("host.iommu nccl.iommu_suspected pcie.acs", "nccl.incomplete", _anywhere),
     ("nccl.iommu_suspected", "probe.hung", _collective),
     ("host.iommu pcie.acs", "probe.hung", _no_one_gpu),
@@ -152,7 +162,7 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("nic.port_down nic.no_subnet_manager", "expect.nics", _anywhere),
     ("gpu.busy", "probe.blocked", _overlap),
     ("probe.blocked", "probe.blocked", _same_reason),
-    ("kernel.xid", _STOPPED, _grave),
+    ("kernel.xid kernel.amdgpu", _STOPPED, _grave),
     ("probe.hung probe.crashed probe.error", _JOB_STOPPED, _same_gpu),
     ("memory.wrong_data compute.wrong_results stress.wrong_results", _WRONG, _overlap),
     ("compute.slow memory.slow", _SLOW_WORK, _same_gpu),
@@ -169,6 +179,10 @@ def diagnose(node: Node, findings: Sequence[Finding]) -> list[Finding]:
             by_code.setdefault(suspect.finding.code, []).append(suspect)
     if sum(map(len, by_code.values())) < 2:
         return list(findings)
+    for alike in by_code.values():
+        widespread = 2 * len({gpu for suspect in alike for gpu in suspect.gpus}) > len(node.gpus)
+        for suspect in alike:
+            suspect.widespread = widespread
 
     symptoms: dict[_Suspect, list[_Suspect]] = {}
     root_of: dict[_Suspect, _Suspect] = {}

@@ -1,11 +1,12 @@
 """NVIDIA's own diagnostic, `dcgmi diag`."""
 
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuqual.devices.programs import Finished, run
 from gpuqual.errors import HardwareError, SetupError
-from gpuqual.evidence import Measurement, Readings
+from gpuqual.evidence import Measurement, Readings, pci_address
 from gpuqual.formats import read
 from gpuqual.formats.dcgm import DcgmJson
 from gpuqual.hardware.catalogue import has_dcgm
@@ -14,6 +15,8 @@ from gpuqual.probes.probe import FROM_STANDARD, Context, Probe, Settings, Target
 # DCGM's level, and its usual seconds. Level 2 is the first to load the GPUs, and 3 would not fit a standard run.
 _LEVELS = {"quick": (2, 150), "standard": (2, 150), "burn-in": (3, 900)}
 _DEADLINE_SECONDS = 3600  # it has none of its own
+_LISTING_SECONDS = 60
+_LISTED_GPU = re.compile(r"^\| *(\d+) *\| *Name:.*\n\| *\| *PCI Bus ID: *(\S+)", re.MULTILINE)
 
 _GPU_LOST, _KILLED = 238, 203
 _TESTS_FAILED = (205, 226)
@@ -38,20 +41,45 @@ def _obstacle(settings: Settings, targets: tuple[Target, ...], known: Readings) 
         return None
     cuda = (known.text("driver.cuda_version") or "12").partition(".")[0]
     return (
-        f"DCGM is not installed: run `apt install datacenter-gpu-manager-4-cuda{cuda}` with NVIDIA's repository, "
-        "or use --skip dcgm"
+        f"DCGM is not installed: run `apt install --install-recommends datacenter-gpu-manager-4-cuda{cuda}` with "
+        "NVIDIA's repository and `systemctl enable --now nvidia-dcgm`, or use --skip dcgm"
     )
 
 
 def _measure(context: Context) -> Iterator[Measurement]:
     level, _ = _LEVELS[context.settings.level]
-    gpus = _tested(context.targets, context.known)
+    gpus = _by_dcgm_id(context)
     arguments = ["dcgmi", "diag", "-r", str(level), "-j", "-i", ",".join(gpus)]
     finished = run(arguments, context.logs / "dcgmi-diag.json", _DEADLINE_SECONDS)
     said = read(finished.output, DcgmJson)
     # The driver's version is known already, and an outcome is ours to record.
-    yield from (each for each in said if each.metric.startswith("dcgm."))
+    for reading in (each for each in said if each.metric.startswith("dcgm.")):
+        if (number := reading.labels.get("gpu")) in gpus:
+            reading.labels["gpu"] = gpus[number]
+        if number is None or number in gpus:
+            yield reading
     _check_end(finished, said)
+
+
+def _by_dcgm_id(context: Context) -> dict[str, str]:
+    """The GPUs to test. DCGM's engine numbers all of the host's, and a job or a container only its own."""
+    listing = run(["dcgmi", "discovery", "-l"], context.logs / "dcgmi-discovery.txt", _LISTING_SECONDS)
+    numbers = {pci_address(address): number for number, address in _LISTED_GPU.findall(listing.output)}
+    if not numbers:
+        raise SetupError(f"DCGM lists no GPU: {_why(listing)}")
+    gpus = {}
+    for gpu in _tested(context.targets, context.known):
+        if (address := context.known.text("gpu.pci_address", gpu=gpu)) not in numbers:
+            raise SetupError(f"DCGM does not list GPU {gpu}: restart it with `sudo systemctl restart nvidia-dcgm`")
+        gpus[numbers[address]] = gpu
+    return gpus
+
+
+def _why(finished: Finished, stops: Sequence[str] = ()) -> str:
+    if finished.timed_out:
+        return "its host engine does not answer"
+    words = stops or finished.output.strip().splitlines()[:1] or [f"exit status {finished.status}"]
+    return _CANNOT_RUN.get(finished.status or 0) or words[0][:300]
 
 
 def _check_end(finished: Finished, said: list[Measurement]) -> None:
@@ -67,8 +95,7 @@ def _check_end(finished: Finished, said: list[Measurement]) -> None:
     if status in _TESTS_FAILED and results and not results & {"fail", "warn"}:
         raise HardwareError(f"dcgmi diag reports an error that no test shows (exit status {status})")
     if stops or not results or status not in (0, *_TESTS_FAILED):
-        words = stops or finished.output.strip().splitlines()[:1] or [f"exit status {status}"]
-        raise SetupError(f"DCGM gave no full result: {_CANNOT_RUN.get(status) or words[0][:300]}")
+        raise SetupError(f"DCGM gave no full result: {_why(finished, stops)}")
 
 
 DCGM = Probe(
@@ -77,7 +104,7 @@ DCGM = Probe(
     Where.HOST,
     _measure,
     lambda settings, gpus: _LEVELS[settings.level][1],
-    deadline_seconds=_DEADLINE_SECONDS + 30,
+    deadline_seconds=_DEADLINE_SECONDS + 2 * _LISTING_SECONDS,
     levels=FROM_STANDARD,
     obstacle=_obstacle,
 )

@@ -1,5 +1,6 @@
 """Each active RDMA port writes to itself through perftest. This tests the adapter and its slot, and not its cable."""
 
+import os
 from collections.abc import Iterator
 
 from gpuqual.devices import numa, perftest
@@ -36,16 +37,18 @@ def _measure(context: Context) -> Iterator[Measurement]:
         for test in ("bw", "lat"):
             context.runner.progress(f"{nic} {test}")
             with numa.near(None if node is None else int(node), context.settings.host_root):
+                if test == "lat" and len(os.sched_getaffinity(0)) < 2:
+                    continue  # both ends spin, so on one CPU it would time the scheduler, and look like a hang
                 ends = perftest.Perftest(test, nic, port, perftest.free_tcp_port()).loop_back(logs, _DEADLINE_SECONDS)
-            readings = _readings(*ends)
+            readings = _readings(test, *ends)
             for reading in readings:
                 reading.labels |= {"nic": nic, "port": port}
                 yield reading
-            if readings[0].metric == "rdma.failure":
+            if readings[0].metric == "rdma.failure" or not readings[0].value:
                 break
 
 
-def _readings(client: Finished, server: Finished) -> list[Measurement]:
+def _readings(test: str, client: Finished, server: Finished) -> list[Measurement]:
     said = read(client.output, PerftestOutput)
     rates = [each for each in said if each.metric in ("rdma.bandwidth", "rdma.latency")]
     if rates and client.status == 0:
@@ -54,7 +57,8 @@ def _readings(client: Finished, server: Finished) -> list[Measurement]:
     if botched := next((each for each in errors if each.labels.get("cause") == "hardware"), None):
         return [measured("rdma.failure", botched.note, cause="hardware")]
     if client.timed_out and not errors:
-        return [measured("rdma.failure", f"it did not end within {_DEADLINE_SECONDS} s", cause="hardware")]
+        cause = "hardware" if test == "bw" else "unknown"  # latency comes second, and stalls on busy CPUs too
+        return [measured("rdma.failure", f"ib_write_{test} did not end within {_DEADLINE_SECONDS} s", cause=cause)]
     # A server that could not start leaves the client with only a refused connection to report.
     first_to_fail = server if server.status and server.output.strip() else client
     last_words = first_to_fail.output.strip().splitlines()[-1:] or [f"exit status {first_to_fail.status}"]

@@ -1,10 +1,13 @@
 """Every GPU at once under matrix and memory load, for as long as was asked."""
 
+import os
 import statistics
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuqual.devices import sysfs
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes import with_torch
 from gpuqual.probes.probe import FROM_STANDARD, Context, Probe, Where
@@ -21,12 +24,15 @@ def measure(context: Context) -> Iterator[Measurement]:
     from gpuqual.probes.stress_load import Load
 
     gpu, asked = context.target.gpu, context.settings.duration_seconds
+    tally = context.logs / f"stress-gpu{gpu}-wrong-results.txt"
+    if earlier := sysfs.integer(tally):
+        yield measured("stress.errors", earlier, gpu=gpu, note="before the run was resumed")
     with with_torch.open_target(context) as device, device.repeatable():
         load = Load(device, _MEMORY_SHARE.get(context.settings.level, _USUAL_MEMORY_SHARE))
         yield measured("stress.checksum", load.checksum, gpu=gpu, dtype=load.dtype, size=load.size)
         yield measured("stress.seconds_asked", asked, gpu=gpu)
         context.runner.together()
-        burn = _Burn(load, gpu)
+        burn = _Burn(load, gpu, tally)
         watch = Watch(context, area="stress", timelines=True)
         try:
             with watch:
@@ -41,8 +47,8 @@ def measure(context: Context) -> Iterator[Measurement]:
 class _Burn:
     """Keeps its tallies on the host, where they outlive the GPU."""
 
-    def __init__(self, load: "Load", gpu: str) -> None:
-        self._load, self._gpu = load, gpu
+    def __init__(self, load: "Load", gpu: str, tally: Path) -> None:
+        self._load, self._gpu, self._tally = load, gpu, tally
         self._gigaflops = Series()  # it keeps three decimals, too few for a CPU's TFLOP/s
         self._seconds, self._errors, self._results = 0.0, 0, 0
 
@@ -54,9 +60,16 @@ class _Burn:
             earlier_seconds, self._seconds = self._seconds, time.monotonic() - began
             self._gigaflops.add(self._seconds, 1000 * rate)
             if self._errors and not earlier_errors:  # at once, in case the GPU goes on to hang
+                self._write_tally()
                 yield measured("stress.errors", self._errors, gpu=self._gpu, note=f"after {self._seconds:.0f} s")
             if int(self._seconds) > int(earlier_seconds):
                 context.runner.progress(f"{self._seconds:,.0f} of {asked:,.0f} s")
+
+    def _write_tally(self) -> None:
+        """A probe's evidence is stored when it ends. The host may go down first, and a resumed run must still fail."""
+        with self._tally.open("w") as file:
+            print(self._errors, file=file, flush=True)
+            os.fsync(file.fileno())
 
     def measurements(self) -> Iterator[Measurement]:
         gpu, timeline = self._gpu, self._gigaflops.timeline

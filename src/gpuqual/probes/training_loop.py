@@ -1,6 +1,7 @@
 """Data-parallel training over any process group."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -38,6 +39,8 @@ class Replica:
             parameters, self.weights.split(counts), self.gradients.split(counts), strict=True
         ):
             each.data, each.grad = weights.view_as(each), gradients.view_as(each)
+        # Older releases look the user's name up here, and raise where a container's user has none.
+        os.environ.setdefault("USER", str(os.getuid()))
         self._optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.95), fused=True)
         self.loss = torch.zeros((), device=device.place)
 

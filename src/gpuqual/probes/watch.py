@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from gpuqual.devices import watchdog
@@ -14,7 +13,7 @@ from gpuqual.evidence import Measurement, Timeline, measured
 from gpuqual.probes.probe import Context, Target
 from gpuqual.probes.sweep import present
 
-_INTERVAL_SECONDS = 0.2
+_INTERVAL_SECONDS, _FIRST_INTERVAL_SECONDS = 0.2, 0.05  # some loads are over in a third of a second
 _FEWEST_SAMPLES = 4  # so that one blink of a clock event is never most of a short load
 
 
@@ -62,18 +61,19 @@ class Watch:
         self._target = target or context.target
         self._address = context.known.text("gpu.pci_address", gpu=self._target.gpu)
         self._root, self._area, self._timelines = context.settings.host_root, area, timelines
-        self._stop, self._lock = threading.Event(), threading.Lock()
+        self._ready, self._stop, self._lock = threading.Event(), threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._keep_sampling, daemon=True)
         self._series: dict[str, Series] = {}
-        self._events: Counter[str] | None = None
+        self._events: dict[str, float] | None = None  # the seconds for which each stands
         self._bridges: dict[str, dict[str, int | None]] = {}
-        self._samples, self._seconds = 0, 0.0
+        self._samples, self._covered, self._seconds = 0, 0.0, 0.0
         self._too_hot: bool | None = None
         self._fault: GpuFault | None = None
 
     def __enter__(self) -> "Watch":
         if self._address:
             self._thread.start()
+            self._ready.wait(watchdog.PATIENCE_SECONDS)  # NVML can take longer to start than a load lasts
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -87,28 +87,34 @@ class Watch:
         return bool(self._too_hot)
 
     def _keep_sampling(self) -> None:
-        began = time.monotonic()
         try:
             sensors = sensors_of(self._target.vendor, self._address or "", self._root)
-            while not self._stop.is_set() or self._samples < _FEWEST_SAMPLES:
-                self._stop.wait(_INTERVAL_SECONDS)
-                self._keep(sensors.sample(), time.monotonic() - began)
+            self._ready.set()
+            began = time.monotonic()
+            while True:
+                interval = _FIRST_INTERVAL_SECONDS if self._samples < _FEWEST_SAMPLES else _INTERVAL_SECONDS
+                if self._stop.wait(interval) and self._samples >= _FEWEST_SAMPLES:
+                    break
+                self._keep(sensors.sample(), time.monotonic() - began, interval)
                 if self._samples == _FEWEST_SAMPLES:
                     self._read_bridges()
         except GpuFault as fault:
             self._fault = fault
         except SetupError:
             return  # NVML cannot be used here, and health will say that it lacks these readings
+        finally:
+            self._ready.set()
 
-    def _keep(self, sample: Sample, second: float) -> None:
+    def _keep(self, sample: Sample, second: float, interval: float) -> None:
         with self._lock:
-            self._samples, self._seconds = self._samples + 1, second
+            self._samples, self._covered, self._seconds = self._samples + 1, self._covered + interval, second
             self._too_hot = self._too_hot or sample.too_hot
             for metric, level in sample.levels.items():
                 if level is not None:
                     self._series.setdefault(metric, Series()).add(second, level)
             if sample.events is not None:
-                self._events = (self._events or Counter()) + Counter(sample.events)
+                earlier = self._events or dict.fromkeys(CLOCK_EVENTS, 0.0)
+                self._events = {name: lasted + interval * (name in sample.events) for name, lasted in earlier.items()}
 
     def _read_bridges(self) -> None:
         self._bridges = {
@@ -129,8 +135,8 @@ class Watch:
             yield measured(
                 metric, round(series.mean) if metric == "gpu.sm_clock" else series.highest, timeline=timeline
             )
-        for reason in CLOCK_EVENTS if self._events is not None else ():
-            share = (self._events or Counter())[reason] / self._samples
+        for reason, seconds in (self._events or {}).items():
+            share = round(seconds / self._covered, 6)
             yield measured("gpu.clock_event", share > 0, reason=reason)
             if share:
                 lasted = {"gpu.clock_event_seconds": round(share * self._seconds, 1), "gpu.clock_event_share": share}

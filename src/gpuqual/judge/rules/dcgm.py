@@ -39,6 +39,7 @@ _SETTING = re.compile(
     "graphics process|denylist|blacklist|librar(y|ies)|MIG (is|mode|config)",
     re.IGNORECASE,
 )
+_SHORT = re.compile("allocat|out of memory|bandwidth|latency|stress level", re.IGNORECASE)
 
 
 def results(node: Node) -> Iterator[Note]:
@@ -53,7 +54,10 @@ def results(node: Node) -> Iterator[Note]:
             grave = [
                 said for said in messages if not _is_setting(result, said) and not _is_narrow_by_design(node, said)
             ]
-            if grave or not (messages or _SETTING.search(_test(result))):
+            if gpu and node.gpu(gpu).is_busy and _lacks_room(result, grave):
+                reason = f"{node.gpu(gpu)}: DCGM fails {_test(result)}, but another process is using it"
+                yield Gap(AREA, node.gpu(gpu).labels, reason, "Run again when nothing else uses it.")
+            elif grave or not (messages or _SETTING.search(_test(result))):
                 faults.setdefault(gpu, []).append((result, str(grave[0].value) if grave else result.note))
             else:
                 settings.setdefault(_test(result), []).append((result, str(messages[0].value) if messages else ""))
@@ -88,6 +92,12 @@ def _is_setting(result: Measurement, said: Measurement) -> bool:
     return bool(known and _NO_LOAD.search(_test(result)))
 
 
+def _lacks_room(result: Measurement, messages: list[Measurement]) -> bool:
+    """Whether a load test only ran short of memory or speed, as it would beside another job."""
+    short = [_SHORT.search(str(said.value)) for said in messages]
+    return bool(short) and all(short) and not _NO_LOAD.search(_test(result))
+
+
 def _is_narrow_by_design(node: Node, said: Measurement) -> bool:
     """DCGM wants 16 lanes, also of a slot that was ordered or built with fewer."""
     lanes = re.search(r"link width (\d{1,2})X", str(said.value), re.IGNORECASE)
@@ -107,8 +117,8 @@ def evidence(node: Node) -> Iterator[Note]:
         yield Inapplicable(AREA, "DCGM tests only NVIDIA's data-centre GPUs")
     elif not ran:
         why = node.why_skipped("dcgm") or ("DCGM ran no load test" if node.find("dcgm.result") else "no DCGM result")
-        action = "Run `dcgmi diag -r 2` or higher, or leave it out with --skip dcgm."
-        yield Gap(AREA, node.labels, why, action)
+        why, _, remedy = why.partition(": run ")
+        yield Gap(AREA, node.labels, why, f"Run {remedy or '`dcgmi diag -r 2` or higher, or use --skip dcgm'}.")
     else:
         tested = {each.labels.get("gpu") for each in ran}
         untested = [] if None in tested else [gpu for gpu in applies if gpu.index not in tested]

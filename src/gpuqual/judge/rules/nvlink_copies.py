@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from gpuqual.evidence import Measurement
 from gpuqual.hardware.catalogue import Figure
+from gpuqual.judge.counters import counted
 from gpuqual.judge.node import Gpu
 from gpuqual.judge.peers import PEER_COPY, QUORUM, Band
 from gpuqual.judge.results import Comparison, Finding, Gap
 from gpuqual.judge.rule import Check, Note, Retake
-from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.nvlink_layout import SWITCH, Layout, is_direct_copy, links_on
 from gpuqual.judge.speed import Part, Speed, judge_speeds
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gpuqual.evidence import Measurement
 from gpuqual.hardware.ceilings import link_data_rate
-from gpuqual.judge.counters import growth
+from gpuqual.judge.counters import rises
 from gpuqual.judge.node import Gpu
 from gpuqual.judge.results import Finding, Severity
 from gpuqual.judge.rule import Check
@@ -76,9 +78,22 @@ def link_counts(layout: Layout) -> Iterator[Finding]:
             short.append((links, wanted, severity))
     # A direct link is down at both ends. If one GPU is at an end of every dead link, the fault is its own.
     missing = [wanted - links.up for links, wanted, _ in short]
-    if len(short) > 2 and not layout.switched and 2 * max(missing) == sum(missing):
-        short = [short[missing.index(max(missing))]]
-    return (_down(*each) for each in short)
+    findings = [_down(*each) for each in short]
+    if not short or layout.switched or 2 * max(missing) != sum(missing):
+        yield from findings
+    elif len(short) > 2:
+        yield findings[missing.index(max(missing))]
+    elif all(links.up for links, _, _ in short) and len(layout.gpus) == layout.server_gpus:
+        yield _between(*findings)
+    else:
+        yield from findings
+
+
+def _between(one: Finding, other: Finding) -> Finding:
+    """Nothing shows which of two ends is at fault."""
+    message = f"{one.message} {other.message} These are the two ends of one path."
+    labels = one.labels | {"peer": other.labels["gpu"]}
+    return replace(one, labels=labels, message=message, cites=[*one.cites, *other.cites])
 
 
 def _verdict(layout: Layout, links: _Links, alike: list[_Links]) -> tuple[int, Severity | None]:
@@ -144,13 +159,13 @@ def link_errors(layout: Layout) -> Iterator[Finding]:
         # Blackwell counts the recoveries that failed apart from those that worked.
         apart = any(counter.labels.get("kind") == "recovery_failed" for counter in counters)
         fatal = ("replay", "recovery_failed" if apart else "recovery")
-        risen = growth(counters)
+        risen = rises(counters)
         if risen:
             fails = any(
-                rise.label("kind") in fatal or (rise.label("kind") == "crc" and rise.per_second >= _CRC_PER_SECOND)
+                rise.label("kind") in fatal or (rise.label("kind") == "crc" and rise.per(1) >= _CRC_PER_SECOND)
                 for rise in risen
             )
-            counts = [(rise.after, rise.amount) for rise in risen]
+            counts = [(rise.after, float(rise.count)) for rise in risen]
             yield _errors(gpu, "fail" if fails else "warn", "during the run", counts)
         elif old := [
             (counter, counter.number) for counter in counters if counter.value and "phase" not in counter.labels

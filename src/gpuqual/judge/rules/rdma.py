@@ -108,11 +108,13 @@ def _traffic(node: Node, found: Rails) -> Iterator[Note]:
         if port and failure.labels.get("cause") != "setup":
             message = f"{port}: the loopback test failed: {str(failure.value).rstrip('.')}."
             labels = node.labels | {"nic": port.nic}
-            yield NO_TRAFFIC.finding("fail" if port in found.ports else "warn", labels, message, cites=[failure])
+            fails = port in found.ports and failure.labels.get("cause") == "hardware"
+            yield NO_TRAFFIC.finding("fail" if fails else "warn", labels, message, cites=[failure])
     for idle in (each for each in _large(node) if each.number <= 0):
         labels = node.labels | idle.labels_among("nic")
         message = f"{labels.get('nic', 'perftest')}: the test moved no data."
-        yield NO_TRAFFIC.fail(labels, message, observed=idle.value, cites=[idle])
+        spare = (port := _port_of(idle, ports)) and port not in found.ports
+        yield NO_TRAFFIC.finding("warn" if spare else "fail", labels, message, observed=idle.value, cites=[idle])
 
     moved = [each for each in _large(node) if each.number > 0]
     small = [each for each in node.find("rdma.latency") if each.size <= _SMALL_MESSAGE_BYTES]

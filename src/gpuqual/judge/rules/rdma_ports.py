@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuqual.evidence import Labels
-from gpuqual.judge.counters import Rise, growth
+from gpuqual.judge.counters import Rise, rises
 from gpuqual.judge.node import Node
 from gpuqual.judge.ports import Port, Rails, all_ports, gpu_count
 from gpuqual.judge.results import Finding, Severity
@@ -73,7 +73,7 @@ _FLAPS = ("link_downed", "link_error_recovery")
 _PHYSICAL = ("symbol_error", "port_rcv_errors", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 _CONGESTION = "port_xmit_wait"
 _MOST_PHYSICAL = 10
-_FULL_FLAP_COUNTER = 255
+_FULL = dict(zip(_FLAPS + _PHYSICAL, (255, 255, 65535, 65535, 15, 15), strict=True))  # where each counter stops
 _WHOLE_FABRIC = 4  # so many InfiniBand ports were not bought as spares
 
 
@@ -110,17 +110,35 @@ def port_states(node: Node, rails: Rails) -> Iterator[Finding]:
     lacking -= len(rails.down) - len(down)
     if lacking > 0 and rails.healthy:
         yield from _missing_rails(node, rails, down, lacking)
-    elif not unmanaged and not dropped and ports and not rails.healthy:
+    elif unmanaged or dropped:
+        return
+    elif ports and not rails.healthy:
         yield PORT_DOWN.warn(node.labels, f"None of the {len(ports)} RDMA ports is active.")
-    elif not unmanaged and not dropped and len(infiniband) >= _WHOLE_FABRIC and not any_infiniband:
+    elif len(infiniband) >= _WHOLE_FABRIC and not any_infiniband:
         yield PORT_DOWN.warn(node.labels, f"None of the {len(infiniband)} InfiniBand ports is active.")
+    elif node.expect.nics is None:
+        yield from _idle_cards(node, rails, _on_idle_cards(rails, down))
+
+
+def _on_idle_cards(rails: Rails, down: list[Port]) -> list[Port]:
+    """A card's second port is often left uncabled, so it is no suspect."""
+    in_use = {port.card for port in rails.ports}
+    return [port for port in down if port.card not in in_use]
+
+
+def _idle_cards(node: Node, rails: Rails, down: list[Port]) -> Iterator[Finding]:
+    """Four rails can be a whole fabric, but a server with a like card for each GPU was probably meant to use them."""
+    active, cards = len(rails.ports), len({port.card for port in down})
+    if cards and active < (gpus := gpu_count(node) or 8) <= active + cards and gpus >= _WHOLE_FABRIC:
+        message = f"Only {active} of {active + len(down)} like ports are active. These are down: {names(down)}."
+        action = f"Say how many were ordered, with --expect nics={gpus} or nics={active}. Check the cables of the rest."
+        yield PORT_DOWN.warn(node.labels, message, action=action, cites=[port.reading for port in down])
 
 
 def _missing_rails(node: Node, rails: Rails, down: list[Port], lacking: int) -> Iterator[Finding]:
     count = f"{len(rails.ports)} of {rails.wanted} ports of the compute fabric are active"
     ordered = node.expect.nics is not None
-    in_use = {port.card for port in rails.ports}
-    suspects = [port for port in down if port.card not in in_use]  # a card's second port is often left uncabled
+    suspects = _on_idle_cards(rails, down)
     if not suspects:
         if not ordered and rails.wanted >= _WHOLE_FABRIC and not down:  # else expect.nics says so
             yield PORT_DOWN.warn(node.labels, f"{count}, and no other adapter of their kind shows.")
@@ -175,27 +193,25 @@ def mixed_ports(node: Node, rails: Rails) -> Iterator[Finding]:
 def port_errors(node: Node, rails: Rails) -> Iterator[Finding]:
     counters = node.find("nic.errors")
     risen: dict[tuple[str, str], list[Rise]] = {}
-    for rise in growth(counters):
+    for rise in rises(counters):
         if rise.label("counter") != _CONGESTION:
             risen.setdefault((rise.label("nic"), rise.label("port")), []).append(rise)
     fabric = {(port.nic, port.port) for port in rails.ports}
-    for (nic, port), rises in risen.items():
-        flapped = any(rise.label("counter") in _FLAPS for rise in rises)
-        damaged = any(rise.label("counter") in _PHYSICAL and rise.amount > _MOST_PHYSICAL for rise in rises)
-        listed = ", ".join(f"{rise.label('counter')} by {rise.amount:,.0f}" for rise in rises)
+    for (nic, port), own in risen.items():
+        flapped = any(rise.label("counter") in _FLAPS for rise in own)
+        damaged = any(rise.label("counter") in _PHYSICAL and rise.count > _MOST_PHYSICAL for rise in own)
+        listed = ", ".join(f"{rise.label('counter')} by {rise.count:,.0f}" for rise in own)
         yield (FLAPPED if flapped else ERRORS).finding(
             "fail" if (flapped or damaged) and (nic, port) in fabric else "warn",
             node.labels | {"nic": nic},
             f"{nic}: counters of port {port} rose during the run: {listed}.",
-            observed=max(rise.amount for rise in rises),
-            cites=[rise.after for rise in rises],
+            observed=max(rise.count for rise in own),
+            cites=[rise.after for rise in own],
         )
     for counter in counters:
         labels = counter.labels
-        full = (
-            counter.value == _FULL_FLAP_COUNTER and labels.get("counter") in _FLAPS and labels.get("phase") != "after"
-        )
+        full = counter.value == _FULL.get(labels.get("counter", "")) and labels.get("phase") != "after"
         if full and (labels.get("nic"), labels.get("port")) in fabric:
-            message = f"{labels['nic']}: {labels['counter']} is stuck at its maximum, so new drops cannot show."
+            message = f"{labels['nic']}: {labels['counter']} is stuck at its maximum, so new errors cannot show."
             action = "Clear it with `perfquery -R`, and run again."
             yield ERRORS.warn(node.labels | {"nic": labels["nic"]}, message, action=action, cites=[counter])

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpuqual.evidence import Measurement
+from gpuqual.judge.counters import highest, raised
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Finding, Severity
 from gpuqual.judge.rule import Check
-from gpuqual.judge.rules.health.counters import highest, raised
 from gpuqual.judge.rules.inventory.blame import each_or_all
 
 _SUSTAINED = "for half of a load, or for 10 s and a twentieth of it"
@@ -78,6 +78,10 @@ def judge(node: Node) -> Iterator[Finding]:
     for finding in each_or_all(node, _slowdowns, {THERMAL.code: _COOL_ALL, TOO_HOT.code: _COOL_ALL}):
         yield _counting_for_stress(node, finding)
     yield from each_or_all(node, _settings)
+    if len({gpu.number("gpu.power_limit") for gpu in node.gpus}) == 1:
+        yield from each_or_all(node, _power_limit)
+    else:  # said once for all, the lowest would hide behind the others
+        yield from (finding for gpu in node.gpus for finding in _power_limit(gpu))
 
 
 def _counting_for_stress(node: Node, finding: Finding) -> Finding:
@@ -95,7 +99,9 @@ def _spell(gpu: Gpu, reason: str) -> _Spell | None:
     loads = [(lasted.number, share.number) for lasted, share in zip(seconds, shares, strict=False)]
     phases = {event.labels.get("phase") for event in seen}
     if not loads:
-        return _Spell(seen, "load" in phases or {"before", "after"} <= phases, "")
+        # Some cards raise a flag only at rest, which a load that ran without it shows to be harmless.
+        throughout = {"before", "after"} <= phases and not gpu.find("gpu.clock_event", phase="load")
+        return _Spell(seen, "load" in phases or throughout, "")
     sustained = [(lasted, share) for lasted, share in loads if share >= 0.5 or (lasted >= 10 and share >= 0.05)]
     lasted, share = max(sustained or loads)
     return _Spell(seen, bool(sustained), f" for {share:.0%} of a load{f' ({lasted:,.0f} s)' if lasted >= 1 else ''}")
@@ -139,11 +145,14 @@ def _heat(gpu: Gpu) -> Iterator[Finding]:
             yield THERMAL.warn(gpu.labels, message, observed=observed, limit=_HOT, cites=[peak])
 
 
-def _settings(gpu: Gpu) -> Iterator[Finding]:
+def _power_limit(gpu: Gpu) -> Iterator[Finding]:
     limit, default = gpu.last("gpu.power_limit"), gpu.last("gpu.power_limit_default")
     if limit and default and limit.number < 0.99 * default.number:
         message = f"{gpu}: the power limit is {limit.number:.0f} W, and its default {default.number:.0f} W."
         yield POWER_LIMIT.warn(gpu.labels, message, observed=limit.value, limit=default.value, cites=[limit, default])
+
+
+def _settings(gpu: Gpu) -> Iterator[Finding]:
     setting = raised(gpu, "gpu.clock_event", reason="applications_clocks", phase="load")
     clock, top = highest(gpu, "gpu.sm_clock", phase="load"), gpu.number("gpu.sm_clock_max")
     if setting and clock and top and clock.number < 0.9 * top:

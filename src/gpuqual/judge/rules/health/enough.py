@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpuqual.judge.counters import highest
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Inapplicable, Note, Proven
-from gpuqual.judge.rules.health.counters import highest
 from gpuqual.judge.rules.health.slots import ASPECTS, Slot, slots_of, spelt
 from gpuqual.judge.rules.inventory.identity import listed
 

@@ -1,4 +1,4 @@
-"""Xid and SXid errors in the kernel log. One fault logs many lines, on many devices: each device gets one finding."""
+"""GPU drivers' errors in the kernel log. One fault logs many lines, on many devices: each device gets one finding."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpuqual.evidence import Measurement
+from gpuqual.judge.counters import counted
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
-from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.health.xids import Class, classify
 from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
@@ -23,6 +23,7 @@ SXID = Check(
     "NVIDIA's Fabric Manager guide",
     _BY_CLASS,
 )
+AMDGPU = Check("kernel.amdgpu", "health", "hardware", "AMD's driver logged a GPU error", "Its source", _BY_CLASS)
 UNREAD = Check(
     "kernel.log_unread",
     "health",
@@ -35,6 +36,7 @@ UNREAD = Check(
 _GRAVEST_FIRST = ("fail", "warn", "info")
 _LINK_ERRORS = frozenset({"74", *map(str, range(144, 151))})
 _FOLLOWERS = frozenset({"45", "94", "137", "154"})
+_LOST = frozenset({"79", "lost"})
 _MOST_NAMED = 3
 
 
@@ -53,16 +55,21 @@ class _Event:
 
     @property
     def rank(self) -> tuple[int, bool, bool, bool]:
-        return _GRAVEST_FIRST.index(self.kind.severity), self.code != "79", self.code in _FOLLOWERS, not self.is_new
+        return (
+            _GRAVEST_FIRST.index(self.kind.severity),
+            self.code not in _LOST,
+            self.code in _FOLLOWERS,
+            not self.is_new,
+        )
 
 
 def judge(node: Node) -> Iterator[Finding]:
     bus = bus_of(node)
-    on_gpus, on_switches = _events(node, "kernel.xid"), _events(node, "kernel.sxid")
+    on_gpus, on_switches = _events(node, "kernel.xid") | _events(node, "kernel.amdgpu"), _events(node, "kernel.sxid")
     _blame_lone_application_error(node, bus, on_gpus)
     gpus = {address: _of_gpu(node, bus, address, events) for address, events in on_gpus.items()}
     switches = {
-        address: _finding(SXID, f"The NVSwitch at {address}", node.labels | {"pci": address}, events)
+        address: _finding(f"The NVSwitch at {address}", node.labels | {"pci": address}, events)
         for address, events in on_switches.items()
     }
     if culprit := _culprit(on_gpus):
@@ -118,15 +125,17 @@ def _is_fallout(event: _Event) -> bool:
 
 
 def _of_gpu(node: Node, bus: Bus, address: str, events: list[_Event]) -> Finding:
-    finding = _finding(XID, bus.name(address), bus.labels(address), events)
-    if node.plan.live and node.gpus and bus.gpu_at(address) not in node.gpus and events[0].code != "79":
+    finding = _finding(bus.name(address), bus.labels(address), events)
+    if node.plan.live and node.gpus and bus.gpu_at(address) not in node.gpus and events[0].code not in _LOST:
         message = f"{finding.message} That GPU is outside this run."
         return replace(finding, severity="info", message=message)
     return finding
 
 
-def _finding(check: Check, name: str, labels: dict[str, str], events: list[_Event]) -> Finding:
-    worst, word = events[0], "Xid" if check is XID else "SXid"
+def _finding(name: str, labels: dict[str, str], events: list[_Event]) -> Finding:
+    worst = events[0]
+    check = next(check for check in (XID, SXID, AMDGPU) if check.code == worst.reading.metric)
+    word = "Xid" if check is XID else "SXid"
     when = {"load": " during the run", "before": " before the run"}.get(worst.reading.labels.get("phase", ""), "")
     others = [code for code in dict.fromkeys(event.code for event in events) if code != worst.code]
     also = (
@@ -136,7 +145,7 @@ def _finding(check: Check, name: str, labels: dict[str, str], events: list[_Even
     return check.finding(
         worst.kind.severity,
         labels,
-        message,
+        f"{name}: amdgpu logged {worst.kind.meaning}{when}." if check is AMDGPU else message,
         action=worst.kind.action,
         observed=int(worst.code) if worst.code.isdigit() else None,
         cites=[event.reading for event in events if event.kind.severity != "info" or worst.kind.severity == "info"],
@@ -144,10 +153,10 @@ def _finding(check: Check, name: str, labels: dict[str, str], events: list[_Even
 
 
 def _unread(node: Node) -> Iterator[Finding]:
-    """Only NVIDIA's driver logs Xids."""
+    """Only NVIDIA's and AMD's lines are judged."""
     readings = node.find("kernel.log_readable")
     logged = node.find("kernel.xid") or node.find("kernel.sxid")
-    watched = [gpu for gpu in node.gpus if gpu.text("gpu.vendor") in (None, "nvidia") and gpu.find("gpu.clock_event")]
+    watched = [gpu for gpu in node.gpus if gpu.text("gpu.vendor") == "amd" or gpu.find("gpu.clock_event")]
     if watched and not (all(reading.value for reading in readings) if readings else logged):
         how = "could not be read" if readings else "is not in the evidence"
-        yield UNREAD.warn(node.labels, f"The kernel log {how}, so Xid errors would go unseen.", cites=readings[-1:])
+        yield UNREAD.warn(node.labels, f"The kernel log {how}, so GPU errors would go unseen.", cites=readings[-1:])

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpuqual.judge.counters import counted, growth, highest, raised
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
-from gpuqual.judge.rules.health.counters import counted, growth, highest, raised
 from gpuqual.judge.rules.inventory.blame import each_or_all
 
 _RMA_POLICY = "NVIDIA GPU Memory Error Management, RMA policy"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuqual.evidence import Measurement
+from gpuqual.judge.counters import counted
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
-from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.health.slots import ASPECTS, Aspect, Slot, is_amd, present_state, slots_of, spelt
 from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 from gpuqual.judge.rules.inventory.order import ordered

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from gpuqual.judge.counters import counted, growth
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding
 from gpuqual.judge.rule import Check
-from gpuqual.judge.rules.health.counters import counted, growth
+from gpuqual.judge.rules.health.path import fast_nics
 from gpuqual.judge.rules.health.slots import Slot, slots_of
 from gpuqual.judge.rules.inventory.bus import Bus, bus_of
 
@@ -23,7 +24,7 @@ ERRORS = Check(
     "pcie.errors",
     "health",
     "hardware",
-    "The kernel counted errors on a GPU's path to the CPU",
+    "The kernel counted errors on a GPU's or a fast NIC's path to the CPU",
     "A fatal error fails; a non-fatal one warns, as do corrected ones above the rate for replays",
     _RESEAT,
 )
@@ -34,25 +35,27 @@ _GIGATRANSFERS: dict[float | None, float] = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6
 
 def judge(node: Node) -> Iterator[Finding]:
     bus = bus_of(node)
-    limits: dict[str, int] = {}
+    nics = fast_nics(bus)
+    limits = {address: _per_minute(None, None) for nic in nics for address in (nic, *bus.ancestors(nic))}
     for slot in slots_of(node):
-        replays = list(_replays(slot))
+        limit = _per_minute(slot.best("generation"), slot.best("width"))
+        replays = list(_replays(slot, limit))
         yield from replays
-        limits |= dict.fromkeys(filter(None, (None if replays else slot.address, *slot.bridges)), _per_minute(slot))
+        limits |= dict.fromkeys(filter(None, (None if replays else slot.address, *slot.bridges)), limit)
     for address, limit in limits.items():
-        yield from _errors(bus, address, limit)
+        part = f"The NIC at {address}" if address in nics else f"The PCIe bridge {address}"
+        yield from _errors(bus, address, bus.name(address) if bus.gpu_at(address) else part, limit)
 
 
-def _per_minute(slot: Slot) -> int:
-    gigatransfers = _GIGATRANSFERS.get(slot.best("generation"), 16)
-    return math.ceil(0.06 * gigatransfers * (slot.best("width") or 16))
+def _per_minute(generation: float | None, lanes: float | None) -> int:
+    return math.ceil(0.06 * _GIGATRANSFERS.get(generation, 16) * (lanes or 16))
 
 
-def _replays(slot: Slot) -> Iterator[Finding]:
+def _replays(slot: Slot, limit: int) -> Iterator[Finding]:
     if slot.gpu is None:
         return
-    limit, rise = _per_minute(slot), growth(slot.gpu, "pcie.replays")
-    if rise and (rate := round(rise.count / rise.minutes)) > limit:
+    rise = growth(slot.gpu, "pcie.replays")
+    if rise and (rate := round(rise.per(60))) > limit:
         message = f"{slot.name}: {rate:,} PCIe replays a minute during the run, where a sound link has {limit} at most."
         say = REPLAYS.fail if rate > _GROSS * limit else REPLAYS.warn
         yield say(slot.labels, message, observed=rate, limit=limit, cites=rise.cites)
@@ -61,11 +64,10 @@ def _replays(slot: Slot) -> Iterator[Finding]:
         yield REPLAYS.warn(slot.labels, message, observed=rise.count, limit=0, cites=rise.cites)
 
 
-def _errors(bus: Bus, address: str, corrected_limit: int) -> Iterator[Finding]:
-    name = bus.name(address) if bus.gpu_at(address) else f"The PCIe bridge {address}"
+def _errors(bus: Bus, address: str, name: str, corrected_limit: int) -> Iterator[Finding]:
     for kind, limit in (("fatal", 0), ("nonfatal", 0), ("correctable", corrected_limit)):
         rise = growth(bus.at(address), "pcie.errors", kind=kind)
-        if rise and rise.count / rise.minutes > limit:
+        if rise and rise.per(60) > limit:
             message = f"{name}: {counted(rise.count, f'{kind} PCIe error')} during the run."
             yield ERRORS.finding(
                 "fail" if kind == "fatal" else "warn",

@@ -28,6 +28,7 @@ class _Table(msgspec.Struct):
     actions: dict[str, str]
     xid: dict[str, Class]
     sxid: dict[str, Class]
+    amdgpu: dict[str, Class]
 
 
 @cache
@@ -35,12 +36,12 @@ def classes() -> dict[tuple[str, str | None], Class]:
     """By metric and code. The code None stands for any other."""
     table = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=_Table)
     found: dict[tuple[str, str | None], Class] = {}
-    for metric, entries in (("kernel.xid", table.xid), ("kernel.sxid", table.sxid)):
+    for metric, entries in (("kernel.xid", table.xid), ("kernel.sxid", table.sxid), ("kernel.amdgpu", table.amdgpu)):
         found[metric, None] = Class("a code that gpuqual does not know", "warn", table.actions["unknown"])
         for codes, entry in entries.items():
             for first, _, last in (span.partition("-") for span in codes.split()):
-                for code in range(int(first), int(last or first) + 1):
-                    found[metric, str(code)] = replace(entry, action=table.actions[entry.action])
+                for code in map(str, range(int(first), int(last) + 1)) if last else [first]:
+                    found[metric, code] = replace(entry, action=table.actions[entry.action])
     return found
 
 

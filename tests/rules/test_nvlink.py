@@ -89,10 +89,7 @@ def test_bridges_are_optional():
     report = nvlink(inventory(PCIE_A100, 4), links(4, 12), pairs, rates)
     assert (report.verdict, blamed(report)) == ("PASS", [])
     one_bridge_off = links(4, 12, down={2: range(4), 3: range(4)})
-    assert blamed(nvlink(inventory(PCIE_A100, 4), one_bridge_off), "fail") == [
-        ("nvlink.down", "2"),
-        ("nvlink.down", "3"),
-    ]
+    assert blamed(nvlink(inventory(PCIE_A100, 4), one_bridge_off), "fail") == [("nvlink.down", "2", "3")]
 
 
 def test_a_link_that_drops_or_trains_low_fails():

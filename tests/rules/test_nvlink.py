@@ -76,6 +76,17 @@ def test_the_topology_alone_shows_a_lost_link():
     assert blamed(nvlink(paths(4, lambda *_: "NV6"), inventory(gpus=4), command="import")) == []
 
 
+def test_a_gpu_of_no_known_model_that_is_off_its_fabric():
+    report = nvlink(paths(4, lambda *ends: "NODE" if 2 in ends else "NV18"), command="import")
+    assert blamed(report) == [("nvlink.down", "2")]
+
+
+@pytest.mark.parametrize(("rate", "severities"), [(0.01, ["fail"]), (0.5, ["warn"]), (11, [])])
+def test_pcie_copies_that_all_crawl_are_no_pass(rate, severities):
+    report = nvlink(inventory("NVIDIA L40S", 4), paths(4, lambda *_: "NODE"), copies(4, lambda *_: rate))
+    assert [(each.code, each.severity) for each in report.findings] == [("peer.crawls", each) for each in severities]
+
+
 def test_a_board_of_four_gives_each_pair_a_third():
     report = nvlink(inventory("NVIDIA A100-SXM4-40GB", 4), links(4, 12), copies(4, lambda *_: 93))
     assert (report.verdict, blamed(report)) == ("PASS", [])

@@ -155,6 +155,8 @@ _LINKS: tuple[tuple[str, str, Test], ...] = (
     ("nccl.iommu_suspected", "probe.hung", _collective),
     ("host.iommu pcie.acs", "probe.hung", _no_one_gpu),
     ("host.iommu pcie.acs", "peer.wrong_data", _says("over pcie")),
+    ("host.iommu pcie.acs", "peer.crawls", _anywhere),
+    ("peer.crawls", "peer.slow nccl.slow", _overlap),
     ("nccl.shm_small nccl.memlock_low", "nccl.incomplete probe.error probe.blocked", _collective),
     ("nic.rate_low nic.link_flapped nic.errors", "rdma.slow rdma.no_traffic", _same_nic),
     ("nic.port_down", "nic.link_flapped nic.errors rdma.no_traffic", _same_nic),

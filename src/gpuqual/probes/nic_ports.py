@@ -8,6 +8,7 @@ from gpuqual.devices.pci import Bus
 from gpuqual.evidence import AREAS, Measurement, Value, measured
 from gpuqual.hardware.ceilings import pcie
 from gpuqual.probes.probe import Context, Probe, Where
+from gpuqual.probes.sweep import present
 
 
 def _measure(phase: str, context: Context) -> Iterator[Measurement]:
@@ -15,13 +16,13 @@ def _measure(phase: str, context: Context) -> Iterator[Measurement]:
     found = adapters(root)
     if phase == "before":
         yield measured("nic.count", len(found))
-        yield from _known({"nic.on_bus": adapters_on_bus(root), "rdma.gpudirect": gpudirect(root) if found else None})
+        yield from present({"nic.on_bus": adapters_on_bus(root), "rdma.gpudirect": gpudirect(root) if found else None})
         for adapter in found:
             yield from _describe(adapter, context)
-    present = set()
+    shown = set()
     for adapter in found:
         for port in adapter.ports:
-            present.add((adapter.name, port.number))
+            shown.add((adapter.name, port.number))
             facts: dict[str, Value | None] = {
                 "nic.state": port.state,
                 "nic.physical_state": port.physical_state,
@@ -29,25 +30,17 @@ def _measure(phase: str, context: Context) -> Iterator[Measurement]:
                 "nic.rate": port.rate if adapter.pci else None,  # software RoCE makes its rate up
                 "nic.mtu": port.mtu,
             }
-            yield from _known(facts, nic=adapter.name, port=port.number, phase=phase)
+            yield from present(facts, nic=adapter.name, port=port.number, phase=phase)
             for counter, count in port.errors():
                 yield measured("nic.errors", count, nic=adapter.name, port=port.number, counter=counter, phase=phase)
     for earlier in context.known.find("nic.state", phase="before") if phase == "after" else ():
         nic, number = earlier.labels["nic"], earlier.labels["port"]
-        if (nic, number) not in present:
+        if (nic, number) not in shown:
             yield measured("nic.state", "gone", nic=nic, port=number, phase=phase)
 
 
-def _known(facts: dict[str, Value | None], **labels: str) -> Iterator[Measurement]:
-    for metric, value in facts.items():
-        if value is not None:
-            reading = measured(metric, value)
-            reading.labels = dict(labels)
-            yield reading
-
-
 def _describe(adapter: Adapter, context: Context) -> Iterator[Measurement]:
-    yield from _known({"nic.firmware": adapter.firmware, "nic.board": adapter.board}, nic=adapter.name)
+    yield from present({"nic.firmware": adapter.firmware, "nic.board": adapter.board}, nic=adapter.name)
     if (device := adapter.pci) is None:
         return
     # A hypervisor's bridges claim any rate.
@@ -59,7 +52,7 @@ def _describe(adapter: Adapter, context: Context) -> Iterator[Measurement]:
         "nic.numa_node": device.numa_node,
         "nic.slot_rate": slot,
     }
-    yield from _known(facts, nic=adapter.name)
+    yield from present(facts, nic=adapter.name)
     bus = Bus(context.settings.host_root)
     for address in context.known.find("gpu.pci_address"):
         if (gpu := bus.device(str(address.value))).vendor:

@@ -11,7 +11,7 @@ from gpuqual.judge.lacking import lacking
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Check, Implausible, Inapplicable, Note, Proven, Rules
-from gpuqual.judge.rules.nvlink_copies import copy_speeds, wrong_data
+from gpuqual.judge.rules.nvlink_copies import copy_speeds, crawling, wrong_data
 from gpuqual.judge.rules.nvlink_layout import Layout, is_direct_copy
 from gpuqual.judge.rules.nvlink_links import AREA, link_counts, link_errors, link_rates
 from gpuqual.judge.speed import span
@@ -31,7 +31,7 @@ _COPY_TOOL = "p2pBandwidthLatencyTest or nvbandwidth"
 
 def judge_links(node: Node) -> Iterator[Note]:
     layout = Layout(node)
-    for rule in (link_counts, link_rates, link_errors, wrong_data, copy_speeds, _peer_access, _evidence):
+    for rule in (link_counts, link_rates, link_errors, wrong_data, crawling, copy_speeds, _peer_access, _evidence):
         yield from rule(layout)
 
 

@@ -12,7 +12,8 @@ from gpuqual.judge.peers import PEER_COPY, QUORUM, Band
 from gpuqual.judge.results import Comparison, Finding, Gap
 from gpuqual.judge.rule import Check, Note, Retake
 from gpuqual.judge.rules.nvlink_layout import SWITCH, Layout, is_direct_copy, links_on
-from gpuqual.judge.speed import Part, Speed, judge_speeds
+from gpuqual.judge.series import grouped, is_large
+from gpuqual.judge.speed import Part, Speed, amount, judge_speeds
 
 AREA = "nvlink"
 
@@ -32,7 +33,16 @@ WRONG_DATA = Check(
     "One wrong word",
     "Take the host out of service. Over PCIe, check ACS and the IOMMU first; else replace the GPU that is named.",
 )
+CRAWLS = Check(
+    "peer.crawls",
+    AREA,
+    "configuration",
+    "Direct copies over PCIe barely move",
+    "Under 1 GB/s warns, and under 0.1 fails: one lane of PCIe 1 carries 0.25",
+    "On bare metal, turn ACS off and boot with iommu=pt. In a virtual machine, report it to the host.",
+)
 
+_CRAWL_WARNS, _CRAWL_FAILS = 1, 0.1  # GB/s
 _ONE_PAIR = Band(0.07, 0.15)  # single pairs of a healthy HGX H100 differ by 8%
 _OVER_PCIE = Band(0.40, 1)  # bridges and sockets make healthy paths of one name differ
 _LATENCY = Band(0.50, 1)
@@ -69,6 +79,28 @@ def wrong_data(layout: Layout) -> Iterator[Finding]:
         linked = any(layout.linked(node.gpu(each.labels["gpu"]), node.gpu(each.labels["peer"])) for each in own)
         message = f"{part}: copies {among}{'' if linked else ' over PCIe'} left {counted(total, 'wrong word')}."
         yield WRONG_DATA.fail(part.labels, message, observed=total, limit=0, cites=own)
+
+
+def crawling(layout: Layout) -> Iterator[Finding]:
+    """PCIe paths differ too much for a ceiling, and where all of them are broken no peer shows it."""
+    node = layout.node
+    copies = [each for each in node.find("peer.bandwidth") if is_direct_copy(each) and is_large(each)]
+    slow = []
+    for (index, other), readings in grouped(copies, "gpu", "peer").items():
+        gpu, peer, best = node.gpu(index or ""), node.gpu(other or ""), max(readings, key=lambda each: each.number)
+        if best.number < _CRAWL_WARNS and not (gpu.is_busy or peer.is_busy or layout.linked(gpu, peer)):
+            slow.append((best, _pair(gpu, peer)))
+    if slow:
+        worst, pair = min(slow, key=lambda each: each[0].number)
+        more = len({part.name for _, part in slow}) - 1
+        also = f", and under {_CRAWL_WARNS} for {counted(more, 'more pair')}" if more else ""
+        yield CRAWLS.finding(
+            "fail" if worst.number < _CRAWL_FAILS else "warn",
+            node.labels if more else pair.labels,
+            f"{pair}: a direct copy over PCIe runs at {amount(worst.number)} GB/s{also}.",
+            observed=worst.value,
+            cites=[reading for reading, _ in slow],
+        )
 
 
 def copy_speeds(layout: Layout) -> Iterator[Note]:

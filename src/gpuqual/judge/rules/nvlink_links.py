@@ -62,10 +62,14 @@ def _links(layout: Layout, gpu: Gpu) -> _Links | None:
         dropped = any(state.labels.get("link") in was_up for state in down)
         return _Links(gpu, len(last) - len(down), down, dropped, bool(down) or layout.node.plan.live)
     counts = [links_on(path) for (row, _), path in layout.paths.items() if row == gpu.index]
-    if layout.node.plan.live or len(counts) < max(layout.server_gpus - 1, 1) or layout.kind(gpu) != "board":
+    if layout.node.plan.live or len(counts) < max(layout.server_gpus - 1, 1) or not _on_a_board(layout, gpu):
         return None
     # Through a switch each path shows all of a GPU's links; direct paths divide them.
     return _Links(gpu, max(counts) if layout.switched else sum(counts), [], False, True)
+
+
+def _on_a_board(layout: Layout, gpu: Gpu) -> bool:
+    return layout.kind(gpu) == "board" or (gpu.model is None and layout.switched)
 
 
 def link_counts(layout: Layout) -> Iterator[Finding]:
@@ -104,7 +108,7 @@ def _verdict(layout: Layout, links: _Links, alike: list[_Links]) -> tuple[int, S
         return max(wanted, links.up + 1), "fail"
     if links.up >= wanted or not links.complete:
         return wanted, None
-    if layout.kind(links.gpu) == "board" or (model is None and layout.switched):
+    if _on_a_board(layout, links.gpu):
         if links.up < most:
             return wanted, "fail"
         if layout.server_gpus == 1 and not layout.has_switch:  # one GPU of a board, passed to a virtual machine

@@ -113,7 +113,7 @@ def port_states(node: Node, rails: Rails) -> Iterator[Finding]:
     elif unmanaged or dropped:
         return
     elif ports and not rails.healthy:
-        yield PORT_DOWN.warn(node.labels, f"None of the {len(ports)} RDMA ports is active.")
+        yield PORT_DOWN.warn(node.labels, f"No RDMA port is active: {names(ports)}.")
     elif len(infiniband) >= _WHOLE_FABRIC and not any_infiniband:
         yield PORT_DOWN.warn(node.labels, f"None of the {len(infiniband)} InfiniBand ports is active.")
     elif node.expect.nics is None:

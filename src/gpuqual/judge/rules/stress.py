@@ -65,6 +65,8 @@ _OVER_THE_CEILING = 1.35  # GeForce cards boost past their rated clocks
 
 def judge(node: Node) -> Iterator[Note]:
     if not any(node.every(f"stress.{name}") for name in ("throughput", "errors", "result", "seconds_asked")):
+        if not node.plan.live and AREA in node.plan.required:
+            yield Gap(AREA, node.labels, "no stress test", "Add the output of gpu-burn.")
         return
     sound = []
     for gpu in node.gpus:

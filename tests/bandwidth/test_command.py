@@ -105,3 +105,10 @@ def test_a_bad_flag_gets_one_line(flags, complaint, capsys, monkeypatch):
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 2
     assert complaint in line
+
+
+@pytest.mark.parametrize(("other_job_mib", "code"), [(0, 1), (4096, 3)])
+def test_a_slow_link_fails_unless_another_job_shares_it(tmp_path, other_job_mib, code):
+    slow = {"host_link_share": 0.3, "other_job_mib": other_job_mib, "free_mib": 128}
+    done = install("pcie-a100", tmp_path, gpus=1, nics=0, every_gpu=slow).gpuqual("bandwidth", "--htod")
+    assert done.returncode == code, done.stdout

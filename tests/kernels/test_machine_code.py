@@ -1,5 +1,6 @@
 """The kernels as a GPU would get them, and under a simulator that sees races and stray accesses."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -51,7 +52,9 @@ def test_bandwidth_kernels_move_16_bytes_at_a_time(sm, tmp_path):
 def test_the_fma_kernel_does_all_that_is_counted_and_little_else(sm, tmp_path):
     for dtype, instruction in ("fp32", "FFMA"), ("fp64", "DFMA"):
         defines = fma.defines(GPU, dtype)
-        code = Counter(sass(compile_for_gpu(fma.KERNELS, sm, **defines), tmp_path)["fma_chains"])
+        compiled = compile_for_gpu(fma.KERNELS, sm, **defines)
+        assert int(re.search(r"Used (\d+) registers", compiled.log)[1]) * GPU.resident_threads <= 65536, "one wave"
+        code = Counter(sass(compiled, tmp_path)["fma_chains"])
         lanes = GPU.vector_bytes // fma.TYPES[dtype][0].itemsize
         assert code[instruction] == defines["ROUNDS_AT_ONCE"] * defines["CHAINS"] * lanes
         assert code[instruction] > 0.9 * (code.total() - code["NOP"])
@@ -65,14 +68,13 @@ from gpuqual.probes import fma, stream, words
 for module in fma, stream:  # a simulator is slow, so each shape runs once
     module.fastest = lambda runs: min(runs, key=lambda run: run(1))
     module.sample = lambda run: Timing((run(1),))
-device.facts = replace(device.facts, multiprocessors=1, max_group_size=8)
+device.facts = replace(device.facts, multiprocessors=1, max_group_size=8, resident_threads=256)
 streams = stream.Streams(device, 8 * 64 * 16)
 assert not any(streams.time(name)[1] for name in stream.OPERATIONS)
 checker, buffer = words.Words(device), device.allocate(1004)
 checker.write(buffer, words.Pattern(), 1001)
 assert checker.check(buffer, words.Pattern(), 1001).words == 0
 assert checker.check(buffer, words.Pattern().inverse, 1001).words == 251
-fma.THREADS = 256
 assert not any(fma.time_chains(device, dtype, rounds=64).wrong for dtype in fma.TYPES)
 """
     assert oclgrind_complaints(code, tmp_path) == ""

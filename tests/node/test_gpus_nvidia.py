@@ -50,8 +50,10 @@ def test_cudas_own_order_decides_which_gpu_an_index_means(joined):
     assert [each.value for each in found.find("gpu.hidden")] == [True, True, False]
 
 
-def test_a_gpu_that_cuda_passes_over_is_named(joined):
-    found = joined(three(), "aa cc")
+@pytest.mark.parametrize("visible", [None, "0,1,2", "GPU-aa,GPU-cc,GPU-bb"])
+def test_a_gpu_that_cuda_passes_over_is_named(joined, visible):
+    found = joined(three(), "aa cc", visible)
+    assert not found.flag("gpu.hidden", gpu="1")
     assert (list(handles(found)), found.text("gpu.fault", gpu="1")) == (["0", "2"], "unusable")
 
 

@@ -194,3 +194,20 @@ def test_a_log_of_properties_alone_gives_the_ceiling():
     assert [(each.code, each.severity, round(each.ceiling)) for each in report.findings] == [
         ("memory.ceiling", "info", 2039)
     ]
+
+
+@pytest.mark.parametrize(
+    ("slow", "order", "severity"),
+    [
+        ({0: 14, 1: 14, 2: 14, 3: 14}, "", "warn"),  # a narrow link above the switch, which the guest cannot see
+        ({2: 35, 3: 35}, "", "warn"),  # the far socket
+        ({0: 14, 1: 14, 2: 14, 3: 14}, "[expect]\npcie_generation = 5", "fail"),
+        ({0: 6, 1: 6, 2: 6, 3: 6}, "", "fail"),
+        ({3: 18}, "", "fail"),
+    ],
+)
+def test_a_guests_slow_copies_fail_only_where_the_hosts_design_cannot_explain_them(slow, order, severity):
+    readings = [measured("host.virtual", True), *inventory(gpus=4), *memory(4, slow_link=slow)]
+    report = judged(readings, "memory", policy=order)
+    found = {(each.labels["gpu"], each.severity) for each in report.findings if each.code == "transfer.slow"}
+    assert found == {(str(gpu), severity) for gpu in slow}

@@ -128,6 +128,27 @@ def test_only_the_bus_proves_that_there_is_no_adapter(on_bus, expect, expected):
     assert status(rdma([measured("nic.count", 0)], bus, expect=expect), "rdma") == expected
 
 
+@pytest.mark.parametrize(
+    ("host", "driver", "options", "expected"),
+    [
+        ("container", "mlx5_core", {}, "not_applicable"),
+        ("container virtual", None, {}, "not_applicable"),
+        ("container", None, {}, "missing"),
+        ("container", "none", {}, "missing"),
+        ("virtual", "mlx5_core", {}, "missing"),
+        ("container", "mlx5_core", {"level": "standard"}, "missing"),
+        ("container", "mlx5_core", {"expect": {"nics": 8}}, "fail"),
+    ],
+)
+def test_adapters_kept_from_a_renter_only_narrow_the_scope(host, driver, options, expected):
+    readings = [measured("nic.count", 0), *(measured(f"host.{kind}", True) for kind in host.split())]
+    if driver:
+        place = {"pci": "0000:20:00.0"}
+        readings += [measured("pcie.kind", "nic", **place), measured("pcie.driver", driver, **place)]
+        readings += [measured("nic.on_bus", 1)]
+    assert status(judged(readings, "rdma", **options), "rdma") == expected
+
+
 def dcgm(*results, name="NVIDIA H200", busy=(), **options):
     readings = inventory(name, 2) + [measured("gpu.busy", True, gpu=gpu) for gpu in busy]
     for test, value, gpu, *said in results:

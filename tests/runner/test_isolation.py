@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -114,9 +115,20 @@ def test_gpus_narrows_the_targets(run):
     assert outcomes(readings, "a") == {"2": "ok"}
 
 
-def test_a_gpu_that_is_not_there_is_bad_usage(run):
-    with pytest.raises(UsageError, match="no GPU 7 here"):
-        run(probe("a", probes.whoami), gpus=[7])
+@pytest.mark.parametrize("own", [[], ["run", "run/notes.txt"]])
+def test_a_gpu_that_is_not_there_is_bad_usage_and_leaves_nothing(run, tmp_path, own):
+    if own:
+        (tmp_path / own[0]).mkdir()
+        (tmp_path / own[1]).touch()
+    with pytest.raises(UsageError, match="no GPU 7 here: choose from 0, 1, 2"):
+        run(probe("a", probes.whoami), gpus=[7], policy="[expect]\ngpus = 3")
+    assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == own
+
+
+def test_the_child_that_found_the_gpus_keeps_their_driver_up_to_the_end(run):
+    _, readings = run(probe("a", probes.whoami, Where.RANKS), probe("b", probes.looks_for_the_finder))
+    assert readings.last("memory.bandwidth").note == "alive"
+    assert not Path(f"/proc/{readings.last('gpu.vendor').note}").exists()
 
 
 def test_a_probe_that_runs_for_another_areas_sake_still_counts(run):

@@ -20,7 +20,7 @@ def probe(name, measure, where=Where.EACH_GPU, **fields):
 def three_gpus(context):
     for gpu in "012":
         yield measured("gpu.handle", f"cuda:GPU-{context.settings.options.get('lot', '')}{gpu}", gpu=gpu)
-        yield measured("gpu.vendor", "nvidia", gpu=gpu)
+        yield measured("gpu.vendor", "nvidia", gpu=gpu, note=str(os.getpid()))
 
 
 DISCOVERY = (Probe("gpus", "inventory", Where.HOST, three_gpus, lambda *_: 1),)
@@ -32,6 +32,11 @@ def reading(context, value=100.0, **fields):
 
 def whoami(context):
     yield reading(context, note=f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}")
+
+
+def looks_for_the_finder(context):
+    alive = Path(f"/proc/{context.known.last('gpu.vendor').note}").exists()
+    yield reading(context, note="alive" if alive else "gone")
 
 
 def _raise(error):

@@ -13,6 +13,7 @@ from gpuqual.cli import options
 from gpuqual.cli.common import finish, watched, write
 from gpuqual.devices.device import HostMemory
 from gpuqual.errors import UsageError, unknown
+from gpuqual.probes import health
 from gpuqual.probes.copies import Direction
 from gpuqual.probes.transfer_sizes import QUICK_BYTES, TransferSizes, shmoo_sizes
 from gpuqual.reports import bandwidth, text
@@ -58,7 +59,7 @@ def command(
         "bandwidth",
         rules,
         required=["memory"],
-        only=options.names(only),
+        only=options.names(only) or ([] if skip else ["memory"]),
         skip=options.names(skip),
         gpus=_gpus(device),
         allow_cpu=allow_cpu,
@@ -66,7 +67,7 @@ def command(
         host_root=host_root,
         options={"directions": ",".join(directions), "memory": sweep.memory, "cputiming": cputiming},
     )
-    probes = [sweep.probe]
+    probes = [health.BEFORE, sweep.probe]  # the first for the link's ceiling, and to see another job
     report, folder = watched(
         lambda progress: request.execute(plan, rules, probes=probes, output=output, keep=False, progress=progress)
     )

@@ -37,6 +37,7 @@ class CudaDevice(Device):
             max_group_size=attributes["max_threads_per_block"],
             vector_bytes=16,
             has_fp64=True,
+            resident_threads=attributes["max_threads_per_multiprocessor"],
         )
         self._context = call("cuDevicePrimaryCtxRetain", self._device)  # the one that torch uses too
         self.streams = [self.call("cuStreamCreate", api().CUstream_flags.CU_STREAM_NON_BLOCKING) for _ in range(2)]

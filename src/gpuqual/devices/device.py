@@ -33,6 +33,7 @@ class Facts:
     max_group_size: int
     vector_bytes: int  # the size of the prelude's floatv, doublev and uintv
     has_fp64: bool
+    resident_threads: int = 2048  # that one multiprocessor holds at once; OpenCL does not say
 
     @property
     def filling_shape(self) -> tuple[int, int]:

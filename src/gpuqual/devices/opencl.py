@@ -22,6 +22,7 @@ class OpenclDevice(Device):
         self._device = device = opencl_listing.by_address().get(address)
         if device is None:
             raise SetupError(f"OpenCL has no device {address}: check its driver with clinfo")
+        opencl_cpu.name_unknown_cpu(device)
         with _blaming():
             self._context = cl.Context([device])
             profiled = cl.command_queue_properties.PROFILING_ENABLE

@@ -1,15 +1,20 @@
 """What a CPU needs before OpenCL can stand it in for a GPU."""
 
+import ctypes
 import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpuqual.devices import sysfs
 from gpuqual.devices.opencl_listing import api
 from gpuqual.errors import SetupError
 
 _MOST_BYTES = 4 * 2**30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_POCL_WHEEL = "PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6"
+_TARGET_OFFSET = 640  # of llvm_cpu in that build's device structure
+_TARGETS = {"avx512vl": b"skylake-avx512", "avx2": b"haswell"}
 _NAMED_FOR_ITS_WIDTH = """
 #if defined(__AVX512F__)
 __kernel void bytes_64(void) {}
@@ -19,6 +24,19 @@ __kernel void bytes_32(void) {}
 __kernel void bytes_16(void) {}
 #endif
 """
+
+
+def name_unknown_cpu(device: Any) -> None:
+    """The compiler in PoCL's wheel calls CPUs from Zen 5 on "generic", and then refuses that name.
+
+    That build has no setting for the name, so this replaces it in the device's own structure.
+    """
+    if _POCL_WHEEL not in device.platform.version or not device.version.endswith("-generic"):
+        return
+    target = ctypes.c_char_p.from_address(device.int_ptr + _TARGET_OFFSET)
+    if target.value == b"generic":
+        flags = (sysfs.search(Path("/proc/cpuinfo"), r"^flags\s*:(.*)") or "").split()
+        target.value = next((name for flag, name in _TARGETS.items() if flag in flags), b"x86-64")
 
 
 def vector_bytes(context: Any) -> int:

@@ -20,7 +20,6 @@ TYPES: dict[str, tuple[np.dtype[Any], str]] = {
 }
 SEEDS = 61  # a prime, so that threads which start alike run on different lanes
 ROUNDS = 4096
-THREADS = 2048  # for each multiprocessor
 
 # The factor is so near 1 that the last round still shows an error in the first.
 FACTOR, ADDEND = 1 - 1 / 8191.7, 1 / 2719.3
@@ -48,7 +47,7 @@ def time_chains(device: Device, dtype: str, rounds: int = ROUNDS) -> Result:
     facts, real = device.facts, TYPES[dtype][0]
     kernel = device.compile(KERNELS, **defines(facts, dtype))("fma_chains")
     chains, lanes = _chains(facts, real.itemsize), facts.vector_bytes // real.itemsize
-    threads = facts.multiprocessors * THREADS
+    threads = facts.multiprocessors * facts.resident_threads  # a part of a second wave would leave some idle
     sizes = [1] if facts.is_cpu else sorted({min(size, kernel.max_group_size) for size in (128, 256)})
     starts = np.random.default_rng(0).uniform(1, 2, (chains, SEEDS, lanes)).astype(real)
     factor, addend = real.type(FACTOR), real.type(ADDEND)

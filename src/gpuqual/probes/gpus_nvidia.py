@@ -124,7 +124,8 @@ def _handles(gpus: list[_Gpu], seconds: float) -> Iterator[Measurement]:
     listed, trouble = _listing(seconds) if chosen else ([], None)
     joined = {gpu.label: each for gpu in well for each in listed if gpu.name_of(each)}
     if listed and not any(gpu.mig for gpu in gpus):  # CUDA knows its own order best; under MIG it shows too little
-        chosen = {gpu.label: gpu.uuid for gpu in well if gpu.label in joined or (asked is None)}
+        short = len(joined) < sum(gpu.label in chosen for gpu in well)  # then one that was asked for is not just hidden
+        chosen = {gpu.label: gpu.uuid for gpu in well if gpu.label in joined or (short and gpu.label in chosen)}
     for gpu in well:
         hidden = asked is not None and gpu.label not in chosen
         yield measured("gpu.hidden", hidden, note=f"{_VISIBLE}={asked}" if hidden else "", gpu=gpu.label)

@@ -16,6 +16,7 @@ from gpuqual.probes.sweep import present
 UNLIMITED = 2**63 - 1
 
 _HYPERVISORS = re.compile(r"QEMU|KVM|VMware|Virtual Machine|VirtualBox|Xen|OpenStack|Cloud Hypervisor")
+_GVISOR = r"(?i)(gvisor|#1 SMP Sun Jan 10 15:06:54 PST 2016)"  # the kernel that it claims to be
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", "run/systemd/container", ".singularity.d")
 _CONTAINER_GROUPS = r"(docker[-/][0-9a-f]{12}|kubepods|libpod-|lxc[./]payload|/lxc/)"
 _CONTAINER_VARIABLES = r"(?:^|\0)(container|KUBERNETES_SERVICE_HOST|APPTAINER_CONTAINER|ENROOT_PID)="
@@ -27,6 +28,7 @@ def measure(context: Context) -> Iterator[Measurement]:
     cpuinfo = sysfs.text(root / "proc/cpuinfo") or ""
     model = re.search(r"^(?:model name|cpu)\s*: (.+)", cpuinfo, re.MULTILINE)
     kibibytes = sysfs.integer(root / "proc/meminfo", r"^MemTotal:\s+(\d+)")
+    sandboxed = bool(sysfs.search(root / "proc/version", _GVISOR))
     locked, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     yield from present(
         {
@@ -38,8 +40,8 @@ def measure(context: Context) -> Iterator[Measurement]:
             "host.memory_bytes": kibibytes and kibibytes * 1024,
             "host.shm_bytes": _shm_bytes(),
             "host.memlock_bytes": UNLIMITED if locked == resource.RLIM_INFINITY else locked,
-            "host.virtual": _is_virtual(root, cpuinfo),
-            "host.container": _is_container(root),
+            "host.virtual": sandboxed or _is_virtual(root, cpuinfo),
+            "host.container": sandboxed or _is_container(root),
             "host.iommu": _iommu(bus),
             "driver.module": sysfs.text(root / "sys/module/nvidia/version"),
         }

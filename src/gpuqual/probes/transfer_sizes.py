@@ -15,7 +15,6 @@ from gpuqual.probes.sizes import MIB
 KIB = 1024
 QUICK_BYTES = 32 * MIB
 LATENCY_BYTES = 4
-_OUTRUNS_THE_HOST_BYTES = 16 * MIB
 
 # bandwidthTest's ladder: each step is taken until its bound is reached.
 _SHMOO_STEPS = (
@@ -61,17 +60,14 @@ class TransferSizes:
             with context.runner.alone():
                 for direction in self.directions:
                     with device:
-                        yield from self._direction(copies, direction, self._timers(device, direction), gpu)
+                        yield from self._direction(copies, direction, self._timer(device, direction), gpu)
 
-    def _timers(self, device: Device, direction: Direction) -> tuple[Timer, Timer]:
-        """For small copies, and for large ones."""
+    def _timer(self, device: Device, direction: Direction) -> Timer:
         if self.host_clock or (self.memory == "pageable" and direction != "d2d"):
-            return host_timer(device), host_timer(device)
-        return device.timed if device.facts.is_cpu else queued_timer(device), device.timed
+            return host_timer(device)
+        return device.timed if device.facts.is_cpu else queued_timer(device)
 
-    def _direction(
-        self, copies: Copies, direction: Direction, timers: tuple[Timer, Timer], gpu: str
-    ) -> Iterator[Measurement]:
+    def _direction(self, copies: Copies, direction: Direction, timer: Timer, gpu: str) -> Iterator[Measurement]:
         kind: dict[str, Any] = {
             "gpu": gpu,
             "direction": direction,
@@ -79,7 +75,7 @@ class TransferSizes:
         }
         wrong, rates = 0, {}
         for nbytes in reversed(self.sizes):  # the largest first, to wake the link and the clocks
-            run = copies.run(direction, nbytes, timers[nbytes >= _OUTRUNS_THE_HOST_BYTES])
+            run = copies.run(direction, nbytes, timer)
             copies.wipe(direction, nbytes)
             timing = (sample if nbytes == self.sizes[-1] else _ONE_OF_MANY)(run)
             errors, rate = copies.readings(direction, nbytes, timing, gpu=gpu)
@@ -87,7 +83,7 @@ class TransferSizes:
             yield rate
 
         copies.wipe(direction, LATENCY_BYTES)
-        timing = _ONE_OF_MANY(copies.run(direction, LATENCY_BYTES, timers[0]))
+        timing = _ONE_OF_MANY(copies.run(direction, LATENCY_BYTES, timer))
         damage = copies.damage(direction, LATENCY_BYTES)
         yield timing.microseconds("transfer.latency", valid=not damage.words, **kind)
         yield measured("memory.errors", wrong + damage.words, gpu=gpu, pattern=direction)

@@ -103,6 +103,7 @@ class Pool:
         self._zygotes: dict[bool, Zygote] = {}
         self._kind: Hashable = None
         self._children: dict[Hashable, Child] = {}
+        self._held: list[Child] = []
 
     def warm_up(self, *, torch: bool) -> Zygote:
         if torch not in self._zygotes:
@@ -119,13 +120,18 @@ class Pool:
                 self._children[seat] = self.warm_up(torch=torch).fork()
         return [self._children[seat] for seat in seats]
 
+    def hold(self) -> None:
+        """Give the children no more work, and leave them alive to the end."""
+        self._held += self._children.values()
+        self._children.clear()
+
     def retire(self) -> None:
         end(self._children.values())
         self._children.clear()
 
     def close(self) -> None:
         try:
-            self.retire()
+            end([*self._children.values(), *self._held])
         finally:
             for zygote in self._zygotes.values():
                 zygote.close()

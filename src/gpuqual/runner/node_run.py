@@ -24,6 +24,10 @@ _SHARED_AREAS = ("inventory", "health", "nvlink", "rdma")  # what later probes m
 RETAKE = 2
 
 
+class NoSuchGpu(UsageError):
+    """Bad usage that shows only once the GPUs have been found."""
+
+
 class Sink(Protocol):
     """Where a run's output goes: a RunFolder, or a line to a cluster's head."""
 
@@ -73,9 +77,9 @@ class NodeRun:
             self._run(probe, (), unchanged=before)
         found = Readings(self._measurements[start:])
         handles = {each.labels["gpu"]: str(each.value) for each in found.find("gpu.handle")}
-        named = {each.labels["gpu"] for each in found if "gpu" in each.labels}
+        named = dict.fromkeys(each.labels["gpu"] for each in found if "gpu" in each.labels)
         if named and (strays := [gpu for gpu in self._plan.gpus or () if gpu not in named]):
-            raise UsageError(f"--gpus: there is no GPU {strays[0]} here; choose from {', '.join(sorted(named))}")
+            raise NoSuchGpu(f"there is no GPU {strays[0]} here: choose from {', '.join(named)}")
         self._targets = tuple(
             Target(gpu, handle, found.text("gpu.vendor", gpu=gpu) or "")
             for gpu, handle in sorted(handles.items(), key=lambda item: (len(item[0]), item[0]))
@@ -160,7 +164,9 @@ class NodeRun:
             taken += [*(each for seat in seats for each in seat.measurements), *outcomes_of(probe, seats)]
             _refuse_other_gpus(taken, unchanged or {})
             self._keep(taken, attempt)
-        if probe.where is not Where.EACH_GPU:
+        if _keeps_the_driver_up(Readings(taken)):
+            self._pool.hold()
+        elif probe.where is not Where.EACH_GPU:
             self._pool.retire()
         self._progress.finished(task, in_a_word(taken), time.monotonic() - began)
 
@@ -193,6 +199,14 @@ def _seeing(targets: Sequence[Target]) -> dict[str, str]:
     """A child that cannot see a sick GPU cannot hang on it."""
     uuids = [target.handle.removeprefix("cuda:") for target in targets if target.handle.startswith("cuda:")]
     return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids else {}
+
+
+def _keeps_the_driver_up(found: Readings) -> bool:
+    """Without persistence mode the driver shuts a GPU down when its last user leaves, and clears its error counters.
+
+    So the child that found the GPUs stays, unless one of them may have stalled it.
+    """
+    return any(str(each.value).startswith("cuda:") for each in found.find("gpu.handle")) and not found.find("gpu.fault")
 
 
 def _refuse_other_gpus(found: list[Measurement], before: dict[str, Value]) -> None:

@@ -1,7 +1,9 @@
 """A live run from start to report, for every command that measures this host."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpuqual.errors import UsageError
@@ -14,7 +16,8 @@ from gpuqual.probes.probe import Probe, Settings
 from gpuqual.probes.schedule import PROBES
 from gpuqual.runner.folder import RunFolder, new_run, resumed_run, this_host
 from gpuqual.runner.levels import LEVEL_AREAS, STRESS_SECONDS, probes_for
-from gpuqual.runner.node_run import NodeRun
+from gpuqual.runner.node_run import NodeRun, NoSuchGpu
+from gpuqual.runner.policy_file import POLICY_FILE
 from gpuqual.runner.progress import Interrupted, Progress
 
 
@@ -83,11 +86,26 @@ def execute(
     progress: Progress | None = None,
 ) -> Report:
     """Find the devices, run `probes` (by default those that the plan's areas need), and judge."""
+    was_there = output is not None and os.path.lexists(output)
     with new_run(output, plan, policy, keep=keep) as folder:
         progress = progress or Progress()
         if keep or output:
             progress.started(folder.path)
-        return _carry_out(folder, plan, policy, probes_of(plan) if probes is None else probes, progress, [])
+        try:
+            return _carry_out(folder, plan, policy, probes_of(plan) if probes is None else probes, progress, [])
+        except NoSuchGpu:
+            _discard(folder, itself=not was_there)
+            raise
+
+
+def _discard(folder: RunFolder, *, itself: bool) -> None:
+    """Remove what a run that measured nothing has written, so that the corrected command can use the same folder."""
+    with suppress(OSError):
+        for file in (folder.path / store.EVIDENCE_FILE, folder.path / POLICY_FILE, folder.log):
+            file.unlink(missing_ok=True)
+        folder.logs.rmdir()
+        if itself:
+            folder.path.rmdir()
 
 
 def resume(path: Path, policy: Policy, progress: Progress | None = None) -> Report:

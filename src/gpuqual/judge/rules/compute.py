@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from gpuqual.evidence import Labels, Measurement
 from gpuqual.hardware.catalogue import Figure
 from gpuqual.judge.bounds import ceilings_of, highest
+from gpuqual.judge.counters import counted
 from gpuqual.judge.lacking import lacking, uncompared
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.peers import COMPUTE, Band
 from gpuqual.judge.rule import Check, Implausible, Note, Proven, Rules
-from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.speed import Speed, judge_speeds, settled, span
 
 AREA = "compute"
@@ -70,7 +70,8 @@ def speeds(node: Node) -> Iterator[Note]:
     notes = list(judge_speeds(node, SLOW, found))
     yield from (*notes, *uncompared(node, AREA, notes))
     names = {speed.what for speed in found}
-    shown = [*sorted(names & {"bf16 GEMM", "fp16 GEMM", "fp32 GEMM"})[:1], *names & {"fp32 FMA"}]
+    telling = {"fp32 GEMM"} if node.is_cpu else {"bf16 GEMM", "fp16 GEMM", "fp32 GEMM"}  # a CPU may emulate the rest
+    shown = [*sorted(names & telling)[:1], *names & {"fp32 FMA"}]
     if rates := [
         f"{name} {span(settled(speed.readings).number for speed in found if speed.what == name)}"
         for name in shown or sorted(names)[:1]

@@ -6,12 +6,12 @@ from dataclasses import replace
 from gpuqual.evidence import Measurement
 from gpuqual.hardware.catalogue import Figure, is_slice
 from gpuqual.judge.bounds import ceilings_of
+from gpuqual.judge.counters import counted
 from gpuqual.judge.lacking import lacking, uncompared
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.pcie_path import PciePaths
 from gpuqual.judge.peers import DEVICE_MEMORY, HOST_TRANSFER, Band
 from gpuqual.judge.rule import Check, Note, Proven, Rules
-from gpuqual.judge.rules.health.counters import counted
 from gpuqual.judge.rules.memory_bounds import ceiling, impossible_rates
 from gpuqual.judge.series import grouped, is_large
 from gpuqual.judge.speed import Speed, judge_speeds, settled, span
@@ -39,7 +39,7 @@ SLOW_TRANSFER = Check(
     AREA,
     "hardware",
     "Large pinned copies to or from the host are slow",
-    "25% under its peers, 35% under a healthy one, or under 45% of the link's ceiling",
+    "25% under its peers, 35% under a healthy one, or under 45% of the link's ceiling; 15% of it in a guest",
     "Check the PCIe link under load and the host memory on its NUMA node. Reseat the GPU or its riser.",
 )
 
@@ -56,6 +56,8 @@ _DIRECTIONS = {"h2d": "host to device", "d2h": "device to host"}
 _OF_DRAM = Band(0.40, 0.60)  # healthy readings are 74% to 93% of the ceiling
 _OF_HEALTHY_DRAM = Band(0.12, 0.25)
 _OF_LINK = Band(0.43, 0.55)  # healthy readings are 61% to 88%
+_OF_UNSEEN_PATH = Band(0.43, 0.85)  # a cloud's H100 may sit behind Gen4 x8, which leaves 22%
+_ON_UNSEEN_SOCKETS = Band(0.10, 0.55)
 _OF_BRIEF_COPY = Band(0.70, 0.85)
 _SHARED_LINK = Band(0.55, 1)  # two GPUs may share an uplink that a third has to itself
 _BRIEF_SECONDS = 100e-6  # a shorter copy spends much of its time starting
@@ -108,7 +110,7 @@ def _unmeasured_ceilings(node: Node) -> Iterator[Note]:
 def _any_copy(node: Node) -> Iterator[Note]:
     """The user of that command chose the sizes and directions, so any valid copy is enough."""
     without = [gpu for gpu in node.gpus if not gpu.find("transfer.bandwidth")]
-    yield from lacking(node, AREA, "valid copy", without, probe="sweep", tool="bandwidthTest")
+    yield from lacking(node, AREA, "valid copy", without, probe="bandwidth", tool="bandwidthTest")
     if copies := node.find("transfer.bandwidth"):
         yield Proven(AREA, f"verified copies at {span(copy.number for copy in copies)} GB/s")
 
@@ -174,15 +176,29 @@ def _transfer_speeds(node: Node, gpu: Gpu, paths: PciePaths) -> Iterator[Speed]:
         speed = Speed(gpu, _DIRECTIONS.get(direction, "both ways"), readings, group=(test, by_design))
         speed.ceiling = link and link.times(2 if direction == "both" else 1)
         if direction == "both" or mode == "bi" or concurrency == "together":
-            how = " (duplex)" * (mode == "bi") + " (all GPUs at once)" * (concurrency == "together")
+            how = " (duplex)" * (mode == "bi" and direction != "both") + " (all GPUs at once)" * (
+                concurrency == "together"
+            )
             band = _SHARED_LINK if concurrency == "together" else HOST_TRANSFER
             yield replace(speed, what=speed.what + how, peers=band, may_fail=False)
         else:
             local = gpu.flag("transfer.numa_local") is not False if node.plan.live else test  # nvbandwidth binds itself
             doubt = "" if local else "it may have run on another NUMA node than the GPU's"
-            yield replace(
+            speed = replace(
                 speed, peers=HOST_TRANSFER, of_ceiling=_OF_LINK, reference=healthy.get(direction), doubt=doubt
             )
+            yield _in_a_guest(node, gpu, speed) if node.flag("host.virtual") else speed
+
+
+def _in_a_guest(node: Node, gpu: Gpu, speed: Speed) -> Speed:
+    """A guest sees neither the links above its GPU nor, often, which socket its memory is on.
+
+    So a slow copy may be the host's design. It still warns, and fails if it is gross or a link was ordered.
+    """
+    if node.expect.pcie_generation or node.expect.pcie_width:
+        return speed
+    peers = speed.peers if gpu.find("transfer.numa_local") else _ON_UNSEEN_SOCKETS
+    return replace(speed, peers=peers, of_ceiling=_OF_UNSEEN_PATH, of_reference=replace(speed.of_reference, fail=1))
 
 
 def _link(gpu: Gpu, paths: PciePaths) -> tuple[Figure | None, bool]:

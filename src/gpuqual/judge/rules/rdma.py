@@ -171,11 +171,23 @@ def _evidence(node: Node, found: Rails) -> Iterator[Note]:
     yield Proven(AREA, summary)
 
 
+def _withheld(node: Node) -> bool:
+    """Like hidden GPUs, adapters that the host drives and keeps only narrow a renter's run. A sandbox has no bus."""
+    if node.beyond_quick or not node.flag("host.container") or not node.find("nic.count"):
+        return False
+    drivers = {
+        node.text("pcie.driver", pci=each.labels["pci"]) for each in node.find("pcie.kind") if each.value == "nic"
+    }
+    return bool(drivers) and "none" not in drivers if node.find("nic.on_bus") else bool(node.flag("host.virtual"))
+
+
 def _without_ports(node: Node) -> Note:
     on_bus, expect = node.number("nic.on_bus"), node.expect
     expected = expect.nics or expect.nic_rate or expect.nic_firmware
     if not expected and (on_bus == 0 or (on_bus is None and node.is_cpu and node.find("nic.count"))):
         return Inapplicable(AREA, "no RDMA adapter is on the PCI bus")
+    if not expected and _withheld(node):
+        return Inapplicable(AREA, "this container is given no RDMA adapter")
     if on_bus:
         reason = f"the PCI bus holds {on_bus:.0f} RDMA adapter functions, but no driver shows their ports"
         return Gap(

@@ -75,16 +75,15 @@ def listed(gpus: Sequence[Gpu]) -> str:
 
 
 def _enough(node: Node, named: list[Gpu]) -> Iterator[Note]:
+    action = "Run `gpuqual doctor`." if node.plan.live else "Add the whole output of `nvidia-smi -q`."
     for metric, what in (("gpu.name", "name"), ("gpu.memory_bytes", "memory size")):
         if lacking := [gpu for gpu in node.gpus if not gpu.find(metric)]:
-            yield Gap(
-                "inventory", node.labels, f"no {what} for {listed(lacking)}", "Add the output of `nvidia-smi -q`."
-            )
+            yield Gap("inventory", node.labels, f"no {what} for {listed(lacking)}", action)
             return
     counted = node.number("gpu.count") or 0
     if counted > len(node.all_gpus):
         reason = f"{counted:.0f} GPUs were counted, and {len(node.all_gpus)} described"
-        yield Gap("inventory", node.labels, reason, "Add the whole output of `nvidia-smi -q`.")
+        yield Gap("inventory", node.labels, reason, action)
     if named:
         kinds = Counter(f"{gpu.name}, {gibibytes(gpu):.0f} GiB" for gpu in named)
         parts = ["the CPU"] if node.is_cpu else [f"{count} x {kind}" for kind, count in kinds.items()]

@@ -35,7 +35,8 @@ DRIVER = ordered("driver", "inventory", "The driver is not the version asked for
 def unchecked(node: Node, key: str, area: str = "inventory") -> Gap:
     """An expectation with no evidence rules out a pass, even where its area is not required."""
     reason = f"nothing shows whether {key} = {getattr(node.expect, key)} holds"
-    return Gap(area if area in node.plan.required else RUN, node.labels, reason, "Add the output of `nvidia-smi -q`.")
+    action = "Run `gpuqual doctor`." if node.plan.live else "Add the output of `nvidia-smi -q`."
+    return Gap(area if area in node.plan.required else RUN, node.labels, reason, action)
 
 
 def judge(node: Node) -> Iterator[Note]:

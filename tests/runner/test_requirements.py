@@ -1,0 +1,30 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "scripts/requirements"
+
+
+@pytest.mark.parametrize(
+    ("in_proc", "driver", "capability", "extra"),
+    [
+        (True, "580.126.09", "9.0", "cuda13"),
+        (False, "580.126.09", "9.0", "cuda13"),
+        (True, "580.126.09", "7.0", "cuda12"),
+        (False, "535.104.05", "8.0", "cuda12"),
+        (True, "470.82.01", "8.0", "opencl"),
+        (False, "", "", "cpu"),
+    ],
+)
+def test_the_extra_fits_the_driver_and_the_oldest_gpu(tmp_path, in_proc, driver, capability, extra):
+    (smi := tmp_path / "nvidia-smi").write_text(
+        f"#!/bin/sh\ncase $1 in *driver_version) echo {'' if in_proc else driver};; *) echo {capability};; esac\n"
+    )
+    smi.chmod(0o755)
+    if in_proc:
+        (folder := tmp_path / "proc/driver/nvidia").mkdir(parents=True)
+        (folder / "version").write_text(f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}  Wed Jan  7\n")
+    environment = {"HOST_ROOT": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert subprocess.check_output([SCRIPT], env=environment, text=True).split()[:2] == ["-e", f".[{extra}]"]

@@ -1,15 +1,15 @@
 # The image for `gpuqual cluster --launcher kubernetes`:
 #   podman build -t REGISTRY/gpuqual .
-# For drivers older than 580: --build-arg CUDA=cuda12 --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
-FROM docker.io/library/python:3.12-slim-bookworm
+# For drivers older than 580: --build-arg CUDA=cuda12 --build-arg TORCH=torch==2.8.0
+FROM python:3.12-slim-bookworm
 
 # The verbs libraries keep NCCL from falling back to sockets; perftest measures the rails.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ibverbs-providers libibverbs1 librdmacm1 perftest \
     && rm -rf /var/lib/apt/lists/*
 
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cu130
-RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch
+ARG TORCH=torch==2.13.0
+RUN pip install --no-cache-dir "$TORCH"
 
 ARG CUDA=cuda13
 COPY pyproject.toml README.md LICENSE /source/

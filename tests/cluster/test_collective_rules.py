@@ -78,7 +78,6 @@ def test_nvlink_caps_a_job_and_a_switch_that_sums_beats_the_link():
         ("NVIDIA A100-SXM4-80GB", 232),
         ("NVIDIA B200", 682),
         ("AMD Instinct MI300X", 330),
-        ("NVIDIA L40S", 14),
     ],
 )
 def test_healthy_nodes_pass(name, rates):
@@ -116,6 +115,11 @@ def test_faults_of_a_node(readings, severity, code):
 )
 def test_less_than_a_large_checked_all_reduce_of_all_gpus_proves_nothing(readings):
     assert status(one_node([*gpus(), *readings]), "nccl") == "missing"
+
+
+def test_a_speed_that_nothing_judges_passes_with_a_warning():
+    report = one_node([*gpus(name="NVIDIA L40S"), *run(14)])
+    assert (report.verdict, codes(report, "warn")) == ("PASS", ["nccl.uncompared"])
 
 
 def test_a_slow_reading_on_a_busy_gpu_is_missing_and_on_a_cpu_is_no_fault():

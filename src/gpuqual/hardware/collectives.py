@@ -12,6 +12,7 @@ _NVLINK_RING = 0.74  # 8 MI300X and 4 GB200; A100, H100 and B200 reach 0.76 to 0
 _NETWORK_RING = 0.91
 _NETWORK_TREE = 0.77
 _NETWORK_ALLTOALL = 0.84
+_MI300_LINKS = 7  # one to each other GPU of the board
 _USUAL_LINK = 450.0  # an H100's, which caps what is expected of unknown GPUs
 # 8 H100 reach half their top rate at 16 MiB, as if each rank cost 5 us. Five times that allows for a network.
 _SECONDS_A_RANK = 25e-6
@@ -19,8 +20,9 @@ _SECONDS_A_RANK = 25e-6
 
 def link_rate(model: Model | None) -> float | None:
     """What one GPU can send to its peers at once, if its board always wires that."""
-    wired = model and model.link_kind in ("board", "xgmi")
-    return model.nvlinks * model.nvlink_rate if model and wired else None
+    if model and model.link_kind == "xgmi":
+        return _MI300_LINKS * model.nvlink_rate if model.compute_capability == "gfx942" else None
+    return model.nvlinks * model.nvlink_rate if model and model.link_kind == "board" else None
 
 
 def at_size(top_rate: float, size_bytes: int, ranks: int) -> float:

@@ -40,7 +40,9 @@ def running(
     commands: Sequence[Sequence[str]], *, stdin: int = subprocess.DEVNULL, stderr: int = subprocess.PIPE
 ) -> Iterator[list[Process]]:
     """They get no Ctrl-C from the terminal, since srun takes the first for a question; they are ended on leaving."""
-    die_with_us = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+    # One that reads from us sees our death as the end of its input, and salloc hangs if a signal comes with that.
+    death_signal = 0 if stdin == subprocess.PIPE else signal.SIGTERM
+    die_with_us = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, death_signal)
     processes: list[Process] = []
     try:
         for command in commands:

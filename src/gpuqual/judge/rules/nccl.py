@@ -26,6 +26,14 @@ INTERMITTENT = Check(
     "the limits of nccl.slow",
     "Run the burn-in level to see whether it returns.",
 )
+UNCOMPARED = Check(
+    "nccl.uncompared",
+    "nccl",
+    "evidence",
+    "an all-reduce over PCIe, of unknown GPUs, or of a few GPUs of a board",
+    "its healthy rate depends on the server's wiring",
+    "Compare it with a sister node's, or set a [[limit]] on collective.busbw.",
+)
 WRONG = Check(
     "nccl.wrong_values",
     "nccl",
@@ -106,13 +114,20 @@ def _speed(node: Node, run: Run) -> Iterator[Note]:
     if not (run.top and run.is_large(node.is_cpu)):
         return
     top, link = run.top, _link(node)
-    usual = collectives.node_healthy(run.op, link) if link and run.ranks >= _HALF_BOARD else None
+    has_mesh = any(gpu.model and gpu.model.link_kind == "xgmi" for gpu in node.gpus)
+    fewest = _WHOLE_BOARD if has_mesh else _HALF_BOARD
+    usual = collectives.node_healthy(run.op, link) if link and run.ranks >= fewest else None
     healthy = collectives.at_size(usual, top.size, run.ranks) if usual else None
     can_fail = healthy is not None and run.op == "all_reduce" and run.ranks >= _WHOLE_BOARD
     limit = healthy * (1 - AGAINST_HEALTHY.fail) if healthy and can_fail else None
     most = ceiling(node, top.metric, run.labels)
     yield Comparison("nccl", str(run), top.metric, top.labels, top.number, top.unit, most, healthy, limit=limit)
     if healthy is None:
+        if run.op == "all_reduce" and not node.is_cpu:
+            message = (
+                f"The all-reduce's {rate_text(top.number)} was not judged: nothing says what these GPUs should give."
+            )
+            yield UNCOMPARED.warn(node.labels, message, observed=top.number, cites=[top])
         return
     said = f"The {run} of {run.ranks} GPUs gave {{}} at {size_text(top.size)}; healthy nodes give {healthy:,.0f}"
     severity = AGAINST_HEALTHY.severity(1 - top.number / healthy)

@@ -112,3 +112,9 @@ def test_a_slow_link_fails_unless_another_job_shares_it(tmp_path, other_job_mib,
     slow = {"host_link_share": 0.3, "other_job_mib": other_job_mib, "free_mib": 128}
     done = install("pcie-a100", tmp_path, gpus=1, nics=0, every_gpu=slow).gpuqual("bandwidth", "--htod")
     assert done.returncode == code, done.stdout
+
+
+def test_sizes_that_do_not_fit_say_by_how_much(tmp_path):
+    node = install("pcie-a100", tmp_path, gpus=1, nics=0)
+    done = node.gpuqual("bandwidth", "--mode=range", f"--start={2**30}", f"--end={2**30}", "--increment=1")
+    assert (done.returncode, "need 2,048 MiB" in done.stderr) == (3, True)

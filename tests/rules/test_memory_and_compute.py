@@ -211,3 +211,8 @@ def test_a_guests_slow_copies_fail_only_where_the_hosts_design_cannot_explain_th
     report = judged(readings, "memory", policy=order)
     found = {(each.labels["gpu"], each.severity) for each in report.findings if each.code == "transfer.slow"}
     assert found == {(str(gpu), severity) for gpu in slow}
+
+
+def test_a_driver_that_understates_the_bus_does_not_void_a_rate_that_the_model_can_reach():
+    readings = [*inventory(gpus=1), measured("gpu.memory_bus_bits", 2560, gpu=0), *memory(1)]
+    assert judged(readings, "memory").verdict == "PASS"

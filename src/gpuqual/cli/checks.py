@@ -29,14 +29,19 @@ def command(
     checks = [check for check in CHECKS.values() if name in (None, check.area, check.code)]
     if json:
         return write_json([asdict(check) for check in checks])
-    by_area = {area: [check for check in checks if check.area == area] for area in areas}
-    return show(*(text.table(_table(area, listed, name is not None)) for area, listed in by_area.items() if listed))
+    tables = map(_in_full, checks) if name else (_overview(area, checks) for area in areas)
+    return show(*(text.table(table) for table in tables if table.rows))
 
 
-def _table(area: str, checks: list[Check], with_action: bool) -> Table:
-    width = 4 if with_action else 3
-    rows = [(check.code, check.about, check.basis, check.action)[:width] for check in checks]
-    return Table(area, ("Code", "Looks for", "Limit from", "Action")[:width], rows)
+def _overview(area: str, checks: list[Check]) -> Table:
+    rows = [(check.code, check.about, check.basis) for check in checks if check.area == area]
+    return Table(area, ("Code", "Looks for", "Limit from"), rows)
+
+
+def _in_full(check: Check) -> Table:
+    return Table(
+        check.code, ("", ""), [("Looks for", check.about), ("Limit from", check.basis), ("Action", check.action)]
+    )
 
 
 def _show_metrics(name: str | None, *, json: bool) -> None:

@@ -53,6 +53,7 @@ class Speed:
     retaken: bool = True  # whether a live run can take it again
     may_fail: bool = True
     doubt: str = ""  # why a low reading may not be the part's fault; it then warns, and leaves a gap
+    action: str = ""  # in place of the check's own
 
 
 class _Bar(NamedTuple):
@@ -246,6 +247,7 @@ def _finding(check: Check, worst: _Shortfall, shortfalls: list[_Shortfall]) -> F
         "fail" if worst.fails and not speed.doubt else "warn",
         speed.part.labels,
         f"{speed.part}: {worst}" + (f" (also slow: {named})." if others else "."),
+        action=speed.action or check.action,
         observed=worst.reading.value,
         limit=bar.line(bar.band.fail if worst.fails else bar.band.warn),
         ceiling=speed.ceiling.value if speed.ceiling else None,

@@ -7,6 +7,7 @@ from typing import Any
 from gpuqual.devices import open_device
 from gpuqual.devices.device import Device, HostMemory
 from gpuqual.devices.sampler import Sampler, sample
+from gpuqual.errors import SetupError
 from gpuqual.evidence import Measurement, measured
 from gpuqual.probes.copies import Copies, Direction, Timer, beside_target, host_timer, queued_timer
 from gpuqual.probes.probe import Context, Probe, Where
@@ -55,6 +56,11 @@ class TransferSizes:
         with open_device(context.target.handle) as device, beside_target(context) as local:
             if local is not None:
                 yield measured("transfer.numa_local", local, gpu=gpu)
+            if (needed := 2 * self.sizes[-1]) > (free := device.free_bytes()):
+                raise SetupError(
+                    f"its copies need {needed // MIB:,} MiB of the device's memory, and {free // MIB:,} MiB is free; "
+                    "choose smaller sizes, or stop other jobs"
+                )
             copies = Copies(device, self.sizes[-1], self.memory)
             context.runner.together()
             with context.runner.alone():

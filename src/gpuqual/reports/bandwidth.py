@@ -21,7 +21,7 @@ def tables(report: Report) -> Iterator[Table]:
     memory = str(report.plan.options["memory"]).replace("_", "-")
     for gpu in gpus:
         rows = [[str(n), *(_cell(rates.get((way, n), {}).get(gpu)) for way in directions)] for n in sizes]
-        for title, metric in (("Latency, us", "transfer.latency"), ("Half the peak at", "transfer.half_peak_bytes")):
+        for title, metric in (("Latency, us", "transfer.latency"), ("Half peak at", "transfer.half_peak_bytes")):
             found = [readings.last(metric, gpu=gpu, direction=direction) for direction in directions]
             if any(found):
                 rows.append([title, *map(_cell, found)])

@@ -37,9 +37,8 @@ _PLACE = (
     ("Slot", "{gpu.slot}"),
     ("NUMA", "{gpu.numa_node}"),
     ("PCIe now", "Gen{pcie.generation} x{pcie.width}"),
-    ("Serial", "{gpu.serial}"),
-    ("UUID", "{gpu.uuid}"),
 )
+_IDENTITY = (("Serial", "{gpu.serial}"), ("UUID", "{gpu.uuid}"))  # a table of its own keeps a UUID on one line
 _PROPERTIES = (
     ("Compute capability", "{gpu.compute_capability}"),
     ("NVRTC", "{nvrtc_version}"),
@@ -115,9 +114,10 @@ def tables(report: Report) -> list[Table]:
     found = [Table(f"Host {node.host}", ("", ""), _rows(node, _HOST))]
     if not (gpus := [gpu for gpu in node.gpus if gpu.name]):
         return found
-    columns = {heading: form for heading, form in _PLACE if any(_filled(gpu, form) for gpu in gpus)}
-    places = [[gpu.index, *(_filled(gpu, form) or "" for form in columns.values())] for gpu in gpus]
-    found.append(Table("Devices", ["", *columns], places))
+    for title, layout in (("Devices", _PLACE), ("Identity", _IDENTITY)):
+        if columns := {heading: form for heading, form in layout if any(_filled(gpu, form) for gpu in gpus)}:
+            cells = [[gpu.index, *(_filled(gpu, form) or "" for form in columns.values())] for gpu in gpus]
+            found.append(Table(title, ["", *columns], cells))
     alike: dict[tuple[str | None, tuple[Row, ...], tuple[tuple[str, str, str], ...]], list[str]] = {}
     for gpu in gpus:
         limits = tuple((each.name, f"{figure(each.value)} {each.unit}", each.source) for each in _ceilings(gpu))

@@ -22,6 +22,8 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(descriptor: int, preload: list[str]) -> NoReturn:
     """Answer `fork` (sent with the child's socket) and `reap PID`. When the runner goes, every child goes."""
+    # torch's threads would spin for each other, and on a busy CPU lose a time slice at every operation.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     for module in preload:
         with contextlib.suppress(Exception):  # the probe that needs it will say what is wrong
             importlib.import_module(module)

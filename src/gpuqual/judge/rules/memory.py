@@ -198,7 +198,9 @@ def _in_a_guest(node: Node, gpu: Gpu, speed: Speed) -> Speed:
     if node.expect.pcie_generation or node.expect.pcie_width:
         return speed
     peers = speed.peers if gpu.find("transfer.numa_local") else _ON_UNSEEN_SOCKETS
-    return replace(speed, peers=peers, of_ceiling=_OF_UNSEEN_PATH, of_reference=replace(speed.of_reference, fail=1))
+    action = "Ask the provider which PCIe link the host gives this GPU, and state it with --expect pcie_generation=N."
+    only_warns = replace(speed.of_reference, fail=1)
+    return replace(speed, peers=peers, of_ceiling=_OF_UNSEEN_PATH, of_reference=only_warns, action=action)
 
 
 def _link(gpu: Gpu, paths: PciePaths) -> tuple[Figure | None, bool]:

@@ -58,7 +58,8 @@ def _above_memory(gpu: Gpu, reading: Measurement, footprint: int) -> Iterator[Im
         return
     cached = min((ceilings_of(gpu).l2_bytes or _LARGEST_L2_BYTES) / footprint, _MOST_CACHED) if footprint else 0
     fixed_clock = gpu.model and gpu.model.data_centre and dram.sourced
-    if reading.number * (1 - cached) > dram.value * (_TIMER_SLACK if fixed_clock else _OVERCLOCK_SLACK):
+    most = max(dram.value, gpu.model.memory_bandwidth if gpu.model else 0)  # a driver may understate the bus or clock
+    if reading.number * (1 - cached) > most * (_TIMER_SLACK if fixed_clock else _OVERCLOCK_SLACK):
         yield Implausible(reading, "exceed the memory's ceiling", dram.value)
 
 

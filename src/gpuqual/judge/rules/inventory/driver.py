@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuqual.evidence import Measurement
+from gpuqual.judge.counters import counted
 from gpuqual.judge.node import Node
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
@@ -55,7 +56,7 @@ def _failure(node: Node, error: Measurement) -> Finding:
     match error.labels.get("cause"):
         case "missing":
             count = len(bus_of(node).of_kind("gpu"))
-            seen = f"The PCI bus has {count} GPU{'s' * (count != 1)}, but" if count else "No GPU can be used:"
+            seen = f"The PCI bus has {counted(count, 'GPU')}, but" if count else "No GPU can be used:"
             withheld = node.flag("host.container") and node.find("driver.module")
             action = (
                 "Start the container with its GPUs, as with `docker run --gpus all`." if withheld else MISSING.action

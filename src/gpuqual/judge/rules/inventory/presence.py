@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuqual.evidence import Measurement
+from gpuqual.judge.counters import counted
 from gpuqual.judge.node import Gpu, Node
 from gpuqual.judge.results import Finding, Gap
 from gpuqual.judge.rule import Check, Note
@@ -164,7 +165,7 @@ def _short_baseboard(node: Node, bus: Bus) -> Iterator[Finding]:
     board = 8 if bus.of_kind("nvswitch") or count > 6 else 4
     if count % board and (board == 8 or count == 3):
         whole = count + -count % board
-        message = f"The PCI bus has {count} GPUs, of a model whose baseboard holds {whole}."
+        message = f"The PCI bus has {counted(count, 'GPU')}, of a model whose baseboard holds {whole}."
         cites = map(bus.sighting, on_bus)
         if count > whole / 2:
             yield LOST.fail(node.labels, message, observed=count, limit=whole, cites=cites)

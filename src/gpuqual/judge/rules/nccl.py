@@ -196,7 +196,8 @@ def collectives_of_a_node(node: Node) -> Iterator[Note]:
         yield Inapplicable("nccl", "one GPU has nothing to exchange with")
     elif lack := runs.why_unproven(found, node.is_cpu):
         if found or not node.why_skipped("collectives"):
-            yield Gap("nccl", node.labels, lack, "Run `all_reduce_perf -b 1G -e 8G -f 2 -g GPUS`, or `gpuqual run`.")
+            by_hand = "Run `all_reduce_perf -b 1G -e 8G -f 2 -g GPUS`, or `gpuqual run --only nccl`."
+            yield Gap("nccl", node.labels, lack, "Run the nccl area to its end." if node.plan.live else by_hand)
     elif best and 0 < best.ranks < len(node.gpus):
         yield Gap("nccl", node.labels, f"the all-reduce used {best.ranks} of {len(node.gpus)} GPUs", "Run it on all.")
     elif best and best.top:

@@ -57,6 +57,10 @@ def test_a_gpu_that_cuda_passes_over_is_named(joined, visible):
     assert (list(handles(found)), found.text("gpu.fault", gpu="1")) == (["0", "2"], "unusable")
 
 
+def test_an_index_counts_only_the_gpus_that_the_job_was_given(joined):
+    assert handles(joined(three()[2:], "cc", visible="0")) == {"2": "cuda:GPU-cc"}
+
+
 def test_cuda_is_not_shown_a_sick_gpu(joined):
     assert list(handles(joined(three(well=False), "aa bb"))) == ["0", "1"]
     assert os.environ[VISIBLE] == "GPU-aa,GPU-bb"

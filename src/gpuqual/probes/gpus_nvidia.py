@@ -63,10 +63,14 @@ def nvidia_gpus(context: Context, bus: Bus) -> Iterator[Measurement]:
     gpus = {str(index): _Gpu(str(index)) for index in range(count)}
     for label in gpus:
         yield measured("gpu.vendor", "nvidia", gpu=label)
-    yield from sweep(context.settings, gpus, lambda label: _identity(gpus[label]))
+    offered = dict(gpus)  # CUDA does not count a GPU that this process may not open
+    for reading in sweep(context.settings, gpus, lambda label: _identity(gpus[label])):
+        if reading.metric == "gpu.hidden":
+            del offered[reading.labels["gpu"]]
+        yield reading
     yield from _addresses_left_over(list(gpus.values()), bus, context.known)
     if any(gpu.well for gpu in gpus.values()):
-        yield from _handles(list(gpus.values()), seconds)
+        yield from _handles(list(offered.values()), seconds)
 
 
 def _identity(gpu: _Gpu) -> Iterator[Measurement]:
@@ -159,7 +163,7 @@ def _chosen(gpus: list[_Gpu], asked: str | None) -> dict[str, str]:
         return {gpu.label: gpu.names[0] for gpu in gpus if gpu.well and gpu.names}
     chosen: dict[str, str] = {}
     for entry in filter(None, (entry.strip() for entry in asked.split(","))):
-        by_number = [(gpu, name) for gpu in gpus if gpu.label == entry for name in gpu.names[:1]]
+        by_number = [(gpu, name) for place, gpu in enumerate(gpus) if str(place) == entry for name in gpu.names[:1]]
         by_name = [(gpu, name) for gpu in gpus for name in gpu.names if name.startswith(entry)]
         by_parent = [(gpu, name) for gpu in gpus if gpu.uuid.startswith(entry) for name in gpu.names[:1]]
         if not (matches := by_number or by_name or by_parent):

@@ -10,7 +10,7 @@ _GIGABYTES = {"MB": 0.001024, "GB": 1}
 class BandwidthTest(CudaSample):
     tool = "bandwidthTest"
     area = "memory"
-    signs = ("[CUDA Bandwidth Test]", "Device Bandwidth, ", "Host Bandwidth, ", "bandwidthTest-")
+    signs = ("[CUDA Bandwidth Test]", "Device Bandwidth, ", "Host Bandwidth, ", "bandwidthTest-", "Bandwidth(MB/s)")
 
     def reset(self) -> None:
         self.gpus: list[str] = []
@@ -35,14 +35,14 @@ class BandwidthTest(CudaSample):
             self.gpus.append(index)
             self.add("gpu.name", name, gpu=index)
 
-    @on(rf"(Host|Device) to (Host|Device) Bandwidth, ({INT}) Device\(s\)")
-    def title(self, source: str, target: str, devices: str) -> None:
-        self.direction, self.devices = f"{source[0]}2{target[0]}".lower(), int(devices)
+    @on(rf"(Host|Device) to (Host|Device) Bandwidth(?:, ({INT}) Device\(s\)|(?= for P|\n))")
+    def title(self, source: str, target: str, devices: str | None) -> None:
+        self.direction, self.devices = f"{source[0]}2{target[0]}".lower(), int(devices or 1)
         self.memory = self.unit = ""
         self.listing, self.unfinished = False, True
         self.touch()
 
-    @on(r"(PINNED|PAGEABLE|Pinned|Paged) [Mm]emory")
+    @on(r"(PINNED|PAGEABLE|Pinned|Paged|Pageable) [Mm]emory")
     def kind(self, memory: str) -> None:
         self.memory = memory
 

@@ -6,9 +6,17 @@ from collections.abc import Iterator
 from gpuqual.formats.json_reader import JsonReader, Object
 from gpuqual.formats.reader import REST, VERSION, Reader, on, snake
 
-_STATUSES = {"pass": "pass", "warn": "warn", "fail": "fail", "skip": "skip", "not run": "skip"}
+_STATUSES = {"pass": "pass", "warn": "warn", "fail": "fail"} | dict.fromkeys(("skip", "skipped", "not run"), "skip")
 _SEVERITIES = {"1": "monitor", "2": "isolate", "3": "unknown", "4": "triage", "5": "config", "6": "reset"}
-_RESULT = re.compile(r"(?:([A-Za-z]{3,9}) ?(\d{1,4}): )?(Pass|Warn|Fail|Skip|Not Run)(?: - (All|[GC]PUs?: [\d, ]*))?")
+_RESULT = re.compile(
+    r"(?:([A-Za-z]{3,9}) ?(\d{1,4}): )?(Pass|Warn|Fail|Skip|Not Run)(?: - (All|[GC]PUs?:? [\d, ]*)?.*)?", re.I
+)
+# Rows that were pasted without the table's head are told from other tables' by these.
+_TESTS = re.compile(
+    r"(?:Deny|Black)list|NVML Library|CUDA Main Library|Permissions and OS Blocks|Persistence Mode|Page Retirement.*"
+    r"|Graphics Processes|Inforom|GPU Memory|SM (?:Stress|Performance)|Targeted (?:Stress|Power)|Pulse Test"
+    r"|software|memory|pcie|diagnostic|memtest|nvbandwidth|memory_bandwidth|targeted_(?:stress|power)|pulse_test"
+)
 _SUBJECT = re.compile(r"GPU ?(\d{1,4})\b")
 _METADATA = {"DCGM Version": "dcgm.version", "version": "dcgm.version", "Driver Version Detected": "driver.version"}
 _CELL_WIDTH = 45
@@ -21,7 +29,7 @@ def _indices(text: str | None) -> list[str]:
 class DcgmTable(Reader):
     tool = "dcgmi diag"
     area = "dcgm"
-    signs = ("| Diagnostic |", "| Pass", "| Fail", "| Skip", "| Warn", "Unable to complete diagnostic")
+    signs = ("| Diagnostic |", "| Pass", "| Fail", "| Skip", "| Warn", ": Fail", "Unable to complete diagnostic")
 
     def reset(self) -> None:
         self.test = ""
@@ -44,11 +52,15 @@ class DcgmTable(Reader):
         self._end_message()
         if name in _METADATA and re.fullmatch(VERSION, cell):
             self.add(_METADATA[name], cell)
-        elif name and name.split(":")[0] in ("Warning", "Error") and self.test:
+        elif name and name.split(":")[0] in ("Warning", "Error") and (self.test or self.unfinished):
+            if not self.test:  # its test's row was left out
+                self._result("an unnamed test", None, None, "fail" if name.startswith("Error") else "warn", None)
             self.message, self.message_line = [cell], self.scanner.line
             self.gpu = next(iter(_indices(name)), self.gpu)
-        elif result and not self.scanner.torn and (self.unfinished or self.test or result[4]):
+        elif result and not self.scanner.torn and (self.unfinished or result[4] or _TESTS.fullmatch(name or "")):
             self._result(name, *result.groups())
+        elif self.unfinished and _TESTS.fullmatch(name or ""):
+            self.stop("cut_short", f"the result of {name} cannot be read")
 
     def _result(self, name: str | None, entity: str | None, index: str | None, status: str, scope: str | None) -> None:
         self.test = snake(name) if name else self.test

@@ -14,7 +14,7 @@ _WHOLE_NUMBERS = {
 class DeviceQuery(CudaSample):
     tool = "deviceQuery"
     area = "inventory"
-    signs = ("CUDA Device Query", "CUDA Capable device(s)", "CUDA Capability Major")
+    signs = ("CUDA Device Query", "CUDA Capable device(s)", "CUDA Capability Major", "cudaGetDeviceCount returned")
 
     def reset(self) -> None:
         self.gpu: str | None = None
@@ -54,7 +54,7 @@ class DeviceQuery(CudaSample):
 
     @on(rf"({'|'.join(_WHOLE_NUMBERS)}): (?:{INT} MBytes \( ?)?({INT})(?: bytes|-bit)")
     def size(self, name: str, value: str) -> None:
-        self._property(_WHOLE_NUMBERS[name], int(value))
+        self._property(_WHOLE_NUMBERS[name], int(value) or None)
 
     @on(r"\( ?(\d{1,4})\) Multiprocessors")
     @on(r"(?:Number of multiprocessors|Cores/MP = Cores): (\d{1,4})(?=\s)")
@@ -86,6 +86,6 @@ class DeviceQuery(CudaSample):
 
     @on(rf"cudaGetDeviceCount returned ({INT})(?:\s{{1,3}}-> ([a-zA-Z /-]{{1,100}}?)(?= ?$| Result))?")
     def no_devices(self, code: str, reason: str | None) -> None:
-        if self.speaking:
+        if self.speaking or not self.scanner.before(80).strip():
             said = f"cudaGetDeviceCount returned {code}" + (f": {reason}" if reason else "")
             self.add("driver.error", said, cause=_CAUSES.get(code, "other"))

@@ -9,14 +9,14 @@ from gpuqual.formats.reader import REST, Reader, on
 
 _PERCENT = re.compile(r"(\d{1,3}\.\d)% $")
 _RATE = re.compile(r"\((\d{1,12}) Gflop/s\)")
-_ERRORS = re.compile(r"(-?\d{1,12})K?(?: \((DIED|WARNING)!\))?")
-_TEMPERATURE = re.compile(r"(\d{1,3}) C|--")
+_ERRORS = re.compile(r"(-?\d{1,20})K?(?: \((DIED|WARNING)!\))?")
+_TEMPERATURE = re.compile(r"(\d{1,3}) ?°?C|--")
 
 
 class GpuBurn(Reader):
     tool = "gpu-burn"
     area = "stress"
-    signs = ("proc'd: ", "Tested ", "MB of it), using", "Couldn't init a GPU test", "Burning for ")
+    signs = ("proc'd: ", "Tested ", "MB of it), using", "Couldn't init a GPU test", "Burning for ", ": FAULTY")
 
     def reset(self) -> None:
         self.percent = 0.0
@@ -24,6 +24,7 @@ class GpuBurn(Reader):
         self.errors: Counter[int] = Counter()
         self.period_errors: dict[int, int] = {}
         self.temperatures: dict[int, int] = {}
+        self.peaks: dict[int, tuple[int, int]] = {}  # the highest temperature, and its line
         self.progress_line = 0
         self.devices: set[int] = set()
         self.dtype: str | None = None
@@ -45,7 +46,7 @@ class GpuBurn(Reader):
         self.devices.add(int(device))
         self.dtype = "fp64" if numbers == "DOUBLES" else "tf32" if tensor else "fp32"
 
-    @on(r"proc'd: ([^'\n]{1,4000}?) errors: ([^:\n]{1,2000}?) temps:((?: ?(?:\d{1,3} C|--|-|/))*)")
+    @on(r"proc'd: ([^'\n]{1,4000}?) errors: ([^:\n]{1,2000}?) temps:((?: ?(?:\d{1,3} ?°?C|--|-|/))*)")
     def progress(self, work: str, errors: str, temperatures: str) -> None:
         found = _PERCENT.search(self.scanner.before(8))
         percent = float(found[1]) if found else self.percent
@@ -56,12 +57,16 @@ class GpuBurn(Reader):
         for column, rate in enumerate(_RATE.findall(work)):
             self.rates[column][percent] = int(rate) / 1000
         for column, (count, remark) in enumerate(_ERRORS.findall(errors)):
-            self.period_errors[column] = max(int(count), self.period_errors.get(column, 0))
+            # A count overflows into the negative. A dead worker's is whatever lay in the tool's buffer.
+            wrong = 0 if remark == "DIED" else abs(int(count))
+            self.period_errors[column] = max(wrong, self.period_errors.get(column, 0))
             if remark == "DIED":
                 self.stop("crash", "its worker died", gpu=self._gpu(column, len(_RATE.findall(work))))
         for column, degrees in enumerate(_TEMPERATURE.findall(temperatures)):
             if degrees:
                 self.temperatures[column] = int(degrees)
+                if int(degrees) > self.peaks.get(column, (0, 0))[0]:
+                    self.peaks[column] = int(degrees), self.scanner.line
 
     @on("Summary at:")
     def period_ends(self) -> None:
@@ -79,7 +84,11 @@ class GpuBurn(Reader):
         if self.verdicts_due:
             self.verdicts_due -= 1
             self.unfinished = self.verdicts_due > 0
-            self.add("stress.result", word, gpu=self._gpu(int(column), self.tested_gpus))
+        elif word == "FAULTY":  # as grep or tail leaves it
+            self.unfinished = True
+        else:
+            return
+        self.add("stress.result", word, gpu=self._gpu(int(column), self.tested_gpus))
 
     @on(rf"((?:Failure during compute|No clients are alive!){REST})")
     def died(self, said: str) -> None:
@@ -103,4 +112,6 @@ class GpuBurn(Reader):
                 details = {"dtype": self.dtype, "timeline": timeline, "note": "percent" if timeline else ""}
                 self.add("stress.throughput", list(rates.values())[-1], gpu=gpu, line=line, **details)
             self.add("stress.errors", errors, gpu=gpu, line=line)
-            self.add("gpu.temperature", self.temperatures.get(column), gpu=gpu, phase="load", line=line)
+            last, (peak, peak_line) = self.temperatures.get(column), self.peaks.get(column, (None, 0))
+            self.add("gpu.temperature", None if peak == last else peak, gpu=gpu, phase="load", line=peak_line)
+            self.add("gpu.temperature", last, gpu=gpu, phase="load", line=line)

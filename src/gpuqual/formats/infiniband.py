@@ -17,7 +17,8 @@ class _Ports(Reader):
         self.touch()
 
     def _record(self, metric: str, value: str | float | None) -> None:
-        if self.nic and self.port and self.speaking and not self.scanner.torn:
+        if self.nic and self.speaking and not self.scanner.torn:
+            self.port = self.port or "1"  # grep has dropped that line
             value = value.lower().replace("_", "") if isinstance(value, str) else value
             self.add(metric, value, nic=self.nic, port=self.port)
 

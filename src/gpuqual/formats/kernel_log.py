@@ -36,6 +36,7 @@ class KernelLog(Reader):
         "EXT4-fs (",
         "IPv6: ADDRCONF",
         "entered forwarding state",
+        "PCIe Bus Error: ",
     )
     background = True
 
@@ -74,6 +75,10 @@ class KernelLog(Reader):
     @on(rf"NVRM: GPU ({PCI}): (RmInitAdapter failed!(?: \([\w:]{{1,40}}\))?)")
     def init_failed(self, address: str, message: str) -> None:
         self._count("kernel.init_failed", address, "", message)
+
+    @on(rf"({PCI}): (?:AER: )?(PCIe Bus Error: severity=Uncorrect\w{{2,4}} \((Non-)?Fatal\))")
+    def bus_error(self, address: str, message: str, survived: str | None) -> None:
+        self._count("kernel.pcie_error", address, "nonfatal" if survived else "fatal", message)
 
     @on(rf"amdgpu ({PCI}): {_MESSAGE}")
     def amdgpu(self, address: str, message: str) -> None:

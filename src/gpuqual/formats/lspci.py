@@ -3,7 +3,7 @@
 import re
 
 from gpuqual.evidence import pci_address
-from gpuqual.formats.reader import Reader, on
+from gpuqual.formats.reader import PCI, Reader, on
 
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}
 _DISPLAY = r"(?:VGA compatible controller|3D controller|Display controller|Processing accelerators): "
@@ -50,6 +50,12 @@ class Lspci(Reader):
         self._record("pcie.parent", self.parents.get(pci.rpartition(":")[0]))
         if "(rev ff)" in description:
             self._record("pcie.responding", False)
+
+    @on(rf"lspci(?: -\w{{1,6}}){{0,4}} -\w{{0,5}}s ({PCI})")
+    def asked_for(self, address: str) -> None:
+        """grep may drop the device's own line."""
+        self.pci, self.kind = pci_address(address), None
+        self.touch()
 
     @on(r"Bus: primary=[0-9a-f]{2}, secondary=([0-9a-f]{2}),")
     def bus(self, below: str) -> None:

@@ -25,7 +25,7 @@ _FATAL = {
 class NcclDebug(Reader):
     tool = "NCCL_DEBUG"
     area = "nccl"
-    signs = ("NCCL INFO", "NCCL WARN", "CCL version", "collective operation timeout")
+    signs = ("NCCL INFO", "NCCL WARN", "CCL version", "collective operation timeout", "NCCL error in: ")
     whole_job = True
     background = True
 
@@ -109,6 +109,10 @@ class NcclDebug(Reader):
         for cause, pattern in _FATAL.items():
             if pattern.search(said):
                 self.stop("error", said, cause=cause)
+
+    @on(r"(NCCL error in: \S{1,300}, [a-zA-Z ]{1,80})")  # PyTorch's exception
+    def gave_up(self, said: str) -> None:
+        self.stop("error", said, cause="setup" if "invalid " in said else None)
 
     @on(r"(Watchdog caught collective operation timeout)")
     def timed_out(self, said: str) -> None:

@@ -7,6 +7,8 @@ from gpuqual.formats.reader import number
 
 _ELEMENT_BYTES = {"half": 2, "float": 4, "double": 8}
 _ROUNDING = 0.005  # of a printed rate
+_DISTANCE = re.compile(r"0e\+00|\de-\d\d|\de\+0[0-4]")  # a count has an exponent only when it is larger
+_GROSS_DISTANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,19 @@ def possible_ops(row: Row, ranks: int | None, redop_column: bool) -> list[str]:
     if reduces and (checked_in_place or busbw > 1.2 * algbw):
         return ["all_reduce"]
     return ["sendrecv"] if checked or not reduces or (ranks or 2) > 2 else ["all_reduce", "sendrecv"]
+
+
+def wrong_values(table: list[Row], footer: int | None) -> int | None:
+    """None unless the results were checked. Before 2.13 a row holds a rounding distance, and only the footer counts."""
+    checks = [(row, cells[3]) for row in table for cells in row.placements.values() if cells[3] != "N/A"]
+    if not any(_DISTANCE.match(cell) for _, cell in checks):
+        wrong = max(sum(int(number(cell) or 0) for _, cell in checks), footer or 0)
+        return wrong if wrong or checks else None if table else footer
+    if footer is not None:
+        return footer
+    return (
+        sum(row.dtype in ("float", "double") and (number(cell) or 0) > _GROSS_DISTANCE for row, cell in checks) or None
+    )
 
 
 def implied_ranks(row: Row, op: str | None) -> int | None:

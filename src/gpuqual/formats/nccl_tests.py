@@ -7,7 +7,7 @@ from typing import Any
 from gpuqual.evidence import pci_address
 from gpuqual.formats.nccl_debug import NcclDebug
 from gpuqual.formats.nccl_job import Job
-from gpuqual.formats.nccl_rows import Row, implied_ranks, possible_ops
+from gpuqual.formats.nccl_rows import Row, implied_ranks, possible_ops, wrong_values
 from gpuqual.formats.reader import HOST, INT, NUMBER, REST, Reader, number, on
 from gpuqual.formats.scanner import Scanner
 
@@ -23,12 +23,15 @@ class NcclTests(Reader):
     area = "nccl"
     signs = (
         "_perf",
-        "# nThread",
+        "nThread ",
         "# Rank ",
         "# nccl-tests",
         "algbw",
         "# Collective test",
-        "# Avg bus bandwidth",
+        "Avg bus bandwidth",
+        "Out of bounds values",
+        " float sum ",
+        " float none ",
         ": Test NCCL failure",
     )
     whole_job = True
@@ -73,13 +76,13 @@ class NcclTests(Reader):
         self._continue(restart=bool(self.job.op or self.settings or self.columns))
         self.job.op = op
 
-    @on(r"# nThread \d{1,4} nGpus (.{0,300}?(?:validation: \d|$))")
+    @on(r"nThread \d{1,4} nGpus (.{0,300}?(?:validation: \d|$))")
     def banner(self, settings: str) -> None:
         self._continue(restart=bool(self.settings or self.columns))
         self.settings = settings
 
     @on(
-        rf"# Rank ({INT}) (?:Group ({INT}) )?Pid {INT} on ({HOST}) device (\d{{1,4}}) \[([\w:.]{{1,20}})\] "
+        rf"# Rank ({INT}) (?:Group ({INT}) )?(?:Pid {INT} )?on ({HOST}) device (\d{{1,4}}) \[([\w:.]{{1,20}})\] "
         r"([\w ()/-]{1,80}?)(?= ?$| #| [NR]CCL| \S{1,100}:\d)"
     )
     def rank(self, rank: str, group: str | None, host: str, device: str, bus: str, name: str) -> None:
@@ -93,9 +96,10 @@ class NcclTests(Reader):
             self.add("gpu.pci_address", pci_address(bus), host=host, gpu=gpu)
 
     @on(r"size count type((?: (?:redop|root|time|cputime|algbw|busbw|error|#wrong|i_\w{2,4}%?)){8,18})")
+    @on(r"bytes N type((?: (?:op|root|time|algbw|busbw|res)){8,10})")  # before 2019
     def header(self, titles: str) -> None:
         self._continue(restart=bool(self.table))
-        self.columns = titles.split()
+        self.columns = ["redop" if title == "op" else title for title in titles.split()]
 
     @on(rf" (float|double|half|bfloat16|u?int(?:8|32|64)|fp?8\w{{0,6}})(?: ([a-z]{{3,6}})\b)?(?={_CELLS})")
     def row(self, dtype: str, redop: str | None, cells: str) -> None:
@@ -122,12 +126,12 @@ class NcclTests(Reader):
             self.table.append(Row(*head, root, {"out": results[:4], "in": results[width : width + 4]}))
             self.pending = None
 
-    @on(rf"# Out of bounds values : ({INT}) (?:OK|FAILED)")
+    @on(rf"Out of bounds values : ({INT}) (?:OK|FAILED)")
     def checked(self, wrong: str) -> None:
         self._continue(restart=False)
         self.out_of_bounds = int(wrong)
 
-    @on(rf"# Avg bus bandwidth : ({NUMBER})")
+    @on(rf"Avg bus bandwidth : ({NUMBER})")
     def average(self, mean: str) -> None:
         self._continue(restart=False)
         self.mean, self.unfinished = (float(mean), self.scanner.line), False
@@ -152,18 +156,14 @@ class NcclTests(Reader):
         for reading in self.run.measurements:
             if "host" not in reading.labels and self.ranks:
                 reading.labels["host"] = self.ranks[min(self.ranks)][1]
-        counted = 0
         for row in self.table:
             for placement, cells in row.placements.items():
-                # Before 2.13 the last column is a rounding distance, and only the footer counts errors.
-                wrong = 0 if "error" in self.columns or "e-" in cells[3] else int(number(cells[3]) or 0)
-                counted += wrong
-                for metric, cell in zip(_METRICS, cells, strict=False):
-                    self.add(metric, number(cell), bytes=row.size, placement=placement, line=row.line, **labels)
-        verified = any(row.placements["out"][3] != "N/A" for row in self.table)
-        wrong = max(counted, self.out_of_bounds or 0)
-        if wrong or verified or (self.out_of_bounds is not None and not self.table):
-            self.add("collective.wrong", wrong, line=self.last_line, **labels)
+                time, *rates = map(number, cells[:3])
+                if time and "res" in self.columns:  # that layout's times are in ms
+                    time = round(time * 1000, 3)
+                for metric, value in zip(_METRICS, (time, *rates), strict=True):
+                    self.add(metric, value, bytes=row.size, placement=placement, line=row.line, **labels)
+        self.add("collective.wrong", wrong_values(self.table, self.out_of_bounds), line=self.last_line, **labels)
         if self.mean:
             self.add("collective.busbw_mean", self.mean[0], line=self.mean[1], **labels)
         self.add("collective.completed", bool(self.mean), line=self.last_line, **labels)
@@ -177,6 +177,8 @@ class NcclTests(Reader):
         whole_list = bool(hosts) and len(self.ranks) == max(self.ranks) + 1
         job.ranks = len(hosts) if whole_list else logged.ranks or max(self.ranks, default=-1) + 1 or None
         if largest := max(self.table, key=lambda row: row.size, default=None):
+            if job.ranks == 1 and largest.rates[1] not in (0, largest.rates[0]):  # the other ranks' lines were cut
+                job.ranks, whole_list = logged.ranks, False
             ops = possible_ops(largest, job.ranks, "redop" in self.columns)
             job.op = job.op or (ops[0] if len(ops) == 1 else None)
             implied = implied_ranks(largest, job.op) or 0

@@ -13,6 +13,7 @@ class Perftest(Reader):
     area = "rdma"
     signs = ("#iterations", " BW Test", " Latency Test")
     next_memory = "host"  # most versions set the buffer up before they print the title
+    commanded: str | None = None  # the operation on the last command line, for a table without its title
 
     def reset(self) -> None:
         self.labels: dict[str, str] = {}
@@ -33,6 +34,10 @@ class Perftest(Reader):
         self.labels.setdefault("memory", self.next_memory)
         self.next_memory = "host"
 
+    @on(r"ib_(write|read|send|atomic)_(?:bw|lat)\b")
+    def command(self, op: str) -> None:
+        self.commanded = op
+
     @on(r"allocated GPU buffer|cuMemAlloc\(\) of|Using ROCm Device|initializing CUDA")
     def gpu_buffer(self) -> None:
         if self.unfinished and not self.seen:
@@ -49,6 +54,8 @@ class Perftest(Reader):
         if self.seen and not self.unfinished:
             self.begin()
         self.columns = ["bytes", *["sl"] * bool(service_level), "iterations", *re.findall(_COLUMN, titles)]
+        if self.commanded:
+            self.labels.setdefault("op", self.commanded)
         self.unfinished = True
         self.touch()
 

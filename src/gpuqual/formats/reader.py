@@ -130,8 +130,9 @@ class Reader:
 
 @cache
 def handlers(reader: type) -> list[tuple[re.Pattern[str], Handler]]:
+    """A leading ^ becomes a line feed, which is found several times faster. The scanner puts one before its text."""
     return [
-        (re.compile(pattern, re.ASCII | re.MULTILINE), method)
+        (re.compile(re.sub(r"^\^", "\n", pattern), re.ASCII | re.MULTILINE), method)
         for owner in reader.__mro__
         for method in vars(owner).values()
         for pattern in getattr(method, "patterns", ())

@@ -29,7 +29,8 @@ class Scanner:
     def feed(self, text: str, sources: Sequence[str] | None = None) -> None:
         """Read whole lines. `sources` names the host or task that printed each."""
         text = _BLANKS.sub(" ", text.replace("\t", " ").replace("\xa0", " ").replace("\r", " ")).replace(" \n", "\n")
-        first_line, position, self._consumed = self.line, 0, 0
+        text = f"\n{text}"
+        first_line, position, self._consumed = self.line, 1, 0
         for start, kind, handler, match in sorted(self._matches(text), key=itemgetter(0)):
             if start < self._consumed:
                 continue
@@ -86,7 +87,7 @@ class Scanner:
             if busy or any(_outline(sign) in outline and sign in text for sign in kind.signs):
                 for pattern, handler in handlers(cast(Hashable, kind)):
                     for match in pattern.finditer(text):
-                        yield match.start(), kind, handler, match
+                        yield (start := match.start()) + (text[start] == "\n"), kind, handler, match
 
 
 def _outline(text: str) -> bytes:

@@ -63,9 +63,11 @@ class SmiCsv(Reader):
         names = [cell.partition("[")[0].strip().lower() for cell in cells]
         while names and not names[-1]:
             names.pop()
+        if names == self.columns:
+            return names
         if not _TELLING.intersection(names) and not {"name", "uuid"} <= set(names):
             return []
-        return names if len(names) > 1 or names == self.columns or "[" in cells[0] else []
+        return names if len(names) > 1 or "[" in cells[0] else []
 
     def _start(self, columns: list[str]) -> None:
         self.close()

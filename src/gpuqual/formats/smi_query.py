@@ -103,8 +103,12 @@ class _Query(Reader):
 
 class SmiQuery(_Query):
     tool = "nvidia-smi -q"
-    signs = ("NVSMI LOG", "Attached GPUs", "GPU 00000")
+    signs = ("NVSMI LOG", "Attached GPUs", "GPU 00000", "Failure Occurred", "DRAM Uncorrectable", "HW Slowdown :")
     fields = _BY_KEY
+
+    def reset(self) -> None:
+        super().reset()
+        self.loose: set[str] = set()  # the headings of an excerpt that has lost its GPU's line
 
     @on("NVSMI LOG")
     def banner(self) -> None:
@@ -127,10 +131,21 @@ class SmiQuery(_Query):
 
     @on(rf"GPU(?<!NVRM: GPU)(?<!NVIDIA GPU)(?<!for GPU) ((?=\w{{4,8}}:\w\w:\w\w\.){PCI})(?=\s)")
     def gpu_starts(self, address: str) -> None:
-        if self.gpu >= 0 and not self.speaking:
+        if self.gpu >= 0 and (self.loose or not self.speaking):
             self.begin()
         self._enter_gpu(address)
         self.unfinished = False  # -d picks sections, so only a block that names its product must reach its end
+
+    @on(r"^ ?(?=(Remapped Rows|Retired Pages|ECC Errors|Clocks (?:Event|Throttle) Reasons)\n)")
+    def excerpt(self, heading: str) -> None:
+        """It can show a fault, but not whose, so it never counts as whole. A heading that returns is the next GPU's."""
+        if self.gpu < 0 or heading in self.loose:
+            self.loose.clear()
+            self._enter_gpu(None)
+            self.loose.add(heading)
+            self.unfinished = True
+        elif self.loose:
+            self.loose.add(heading)
 
     @on(rf"(?<!\w)(?=[A-Z])(?:({_either(key for _, key in _BY_KEY)}) : (?=(.{{0,100}}))|({_either(_HEADINGS)})\b)")
     def entry(self, key: str | None, text: str, heading: str) -> None:
@@ -138,7 +153,7 @@ class SmiQuery(_Query):
             return
         if not key:
             self._enter_section(_HEADINGS[heading])
-            self.unfinished &= self.section != "end"
+            self.unfinished &= self.section != "end" or bool(self.loose)
         elif not self.scanner.ends_within(len(text)) or len(text) > _LONGEST_VALUE:
             if key.endswith("Bit ECC"):
                 self._enter_section(key[:6].lower())

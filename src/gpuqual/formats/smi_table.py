@@ -10,10 +10,14 @@ _CELL = r"([^\s|]{1,12})"
 class SmiTable(Reader):
     tool = "nvidia-smi"
     area = "inventory"
-    signs = ("| NVIDIA-SMI ", "MiB / ", "NVIDIA-SMI has failed", "Failed to initialize NVML", "the device handle for")
+    signs = (
+        *("| NVIDIA-SMI ", "MiB / ", "NVIDIA-SMI has failed", "Failed to initialize NVML", "the device handle for"),
+        *("infoROM is corrupted", "No devices were found"),
+    )
 
     def reset(self) -> None:
         self.gpus: list[int] = []
+        self.indices: dict[str | None, int] = {}  # by address
         self.closed = False  # a border has ended the last GPU's rows
 
     @on(
@@ -26,22 +30,26 @@ class SmiTable(Reader):
         self.add("driver.cuda_version", cuda)
 
     @on(
-        rf"\| ?(\d{{1,4}}) ([^|\n]{{1,80}}?) (?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\*? ?\|"
+        rf"\| ?(\d{{1,4}}) ([^|\n]{{1,80}}?)(?: (?:On|Off|WDDM|TCC|MCDM|N/A|ERR!)\*?)? ?\|"
         rf" ?({PCI}|N/A) [^|\n]{{0,12}}\| ?{_CELL} ?\|"
     )
     def first_row(self, index: str, name: str, address: str, ecc: str) -> None:
         if not self.unfinished or (self.gpus and int(index) <= self.gpus[-1]):
             self.begin()
         self.gpus.append(gpu := int(index))
+        self.indices[pci_address(address)] = gpu
         self.closed = False
         self.add("gpu.name", None if name == "ERR!" else name, gpu=gpu)
         self.add("gpu.pci_address", pci_address(address), gpu=gpu)
         errors = number(ecc)
         self.add("gpu.ecc_enabled", True if errors is not None else {"On": True, "Off": False}.get(ecc), gpu=gpu)
         self.add("ecc.errors", errors, gpu=gpu, kind="uncorrected", scope="volatile")
+        if ecc == "ERR!":
+            self.add("gpu.fault", "unknown", gpu=gpu, note="ERR! in place of its ECC count")
 
     @on(
-        rf"\| ?{_CELL} {_CELL} (?:P\d\d?|N/A|ERR!) {_CELL} / {_CELL} ?\| ?(?:\S{{1,12}} / {_CELL}|[\w/! ]{{1,20}}?) ?\|"
+        rf"\| ?{_CELL} {_CELL} (?:P\d\d?|N/A|ERR!) (Unknown Error|[^\s|]{{1,12}}) / {_CELL} ?\|"
+        rf" ?(?:(?:\d{{1,3}}% )?\S{{1,12}} / {_CELL}|[\w/! ]{{1,20}}?) ?\|"
     )
     def second_row(self, fan: str, temperature: str, draw: str, limit: str, memory: str | None) -> None:
         if not self.gpus or self.closed:
@@ -76,6 +84,18 @@ class SmiTable(Reader):
             self.add("pcie.kind", "gpu", pci=pci_address(address))
             self.add("pcie.responding", False, pci=pci_address(address), note=said)
 
+    @on(rf"infoROM is corrupted at gpu ({PCI})(?=\s)")
+    def corrupt(self, address: str) -> None:
+        if (pci := pci_address(address)) not in self.indices:  # it follows other output too, which will number the GPU
+            self.run.tool = self.tool if self.gpus else "nvidia-smi's warning"
+            self.indices[pci] = max(self.indices.values(), default=-1) + 1
+            self.add("gpu.pci_address", pci, gpu=self.indices[pci])
+        self.add("gpu.inforom_corrupt", True, gpu=self.indices[pci])
+
+    @on(r"^ ?(No devices were found)$")
+    def no_gpus(self, said: str) -> None:
+        self.add("driver.error", f"nvidia-smi says: {said}", cause="other")
+
     @on(r"(NVIDIA-SMI has failed because [^.\n]{1,100})|(Failed to initialize NVML: [\w/ ]{1,80})")
     def no_driver(self, silent: str | None, refused: str) -> None:
         cause = "missing" if silent or "Not Loaded" in refused else "mismatch" if "mismatch" in refused else "other"
@@ -83,4 +103,5 @@ class SmiTable(Reader):
 
     def conclude(self) -> None:
         if self.closed and self.gpus and self.gpus == list(range(len(self.gpus))):
-            self.add("gpu.count", len(self.gpus), line=self.last_line)
+            doubt = "the table may have been cut after this GPU" if self.unfinished else ""
+            self.add("gpu.count", len(self.gpus), line=self.last_line, valid=not doubt, note=doubt)

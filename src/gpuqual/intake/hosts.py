@@ -14,6 +14,8 @@ from gpuqual.intake.names import hosts_by_path, looks_like_a_host
 
 
 def spans_hosts(measurement: Measurement) -> bool:
+    if measurement.metric == "log.requires":  # it binds every host, and so is no sign of one
+        return True
     return area_of(measurement) == "multinode" or measurement.labels.get("nodes", "1") != "1"
 
 

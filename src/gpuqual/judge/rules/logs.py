@@ -51,6 +51,24 @@ OWN_VERDICT = Check(
     "The report's word, which its figures may not explain",
     "Ask for the raw output of that test.",
 )
+BUS_ERROR = Check(
+    "log.pcie_error",
+    "health",
+    "hardware",
+    "An imported kernel log reports an uncorrected PCIe error",
+    "Any such line, on any device",
+    "Find the device with `lspci -t`. If a GPU or NIC is at or below it, have it reseated, and test again under load.",
+)
+CONFLICT = Check(
+    "log.conflict",
+    RUN,
+    "evidence",
+    "Two logs of one host disagree on a link",
+    "An NVLink or a port that is both up and down, or a PCIe link of two widths; logs do not show which came later",
+    "If it was repaired, import only the logs made since. If not, the link is unstable.",
+)
+# Each state's area, and whether a conflict leaves that unproven. An idle PCIe link may narrow by design.
+_STATES = {"nvlink.active": ("nvlink", True), "nic.state": ("rdma", True), "pcie.width": ("health", False)}
 _MOST_NAMED = 10
 _FEWEST_TELLING_DIGITS = 8  # and two more each time the logs double, as pairs of them then grow fourfold
 
@@ -111,4 +129,25 @@ def own_failures(node: Node) -> Iterator[Note]:
             yield Gap(area, node.labels, said, OWN_VERDICT.action)
 
 
-RULES = Rules(node=[own_failures], fleet=[unread_files, duplicate_logs, repeated_uuids])
+def bus_errors(node: Node) -> Iterator[Note]:
+    """A live run reads the kernel's own counters instead."""
+    if not node.plan.live and (errors := node.find("kernel.pcie_error")):
+        where = _listed([f"{error.labels.get('pci')} ({error.labels.get('code')})" for error in errors])
+        yield BUS_ERROR.warn(node.labels, f"The kernel logged uncorrected PCIe errors at {where}.", cites=errors)
+
+
+def conflicts(node: Node) -> Iterator[Note]:
+    """The other rules take the last reading, but the order of files says nothing of time."""
+    for metric, (area, unproven) in () if node.plan.live else _STATES.items():
+        links: dict[str, dict[object, Measurement]] = defaultdict(dict)
+        for reading in node.find(metric):
+            link = " ".join(f"{name} {label}" for name, label in sorted(reading.labels.items()) if name != "host")
+            links[link][reading.value == "active" if metric == "nic.state" else reading.value] = reading
+        if disputed := [link for link, states in links.items() if len(states) > 1]:
+            said = f"the logs disagree on {metric} for {_listed(disputed)}"
+            yield CONFLICT.warn(node.labels, f"T{said[1:]}.", area=area, cites=links[disputed[0]].values())
+            if unproven:
+                yield Gap(area, node.labels, said, CONFLICT.action)
+
+
+RULES = Rules(node=[own_failures, bus_errors, conflicts], fleet=[unread_files, duplicate_logs, repeated_uuids])

@@ -1,0 +1,145 @@
+"""Old layouts, excerpts and failures, as they are found in the wild."""
+
+import pytest
+
+from gpuqual import api
+from gpuqual.formats import read
+from tests.support.evidence import codes
+from tests.support.logs import HEALTHY, imported, text_of, values, write
+
+BURN = "{}%  proc'd: 9 (6000 Gflop/s) - 9 (6000 Gflop/s)   errors: 0 - {}  temps: 50 C - {} C\n"
+OLD_HEADER = "size count type redop" + " time algbw busbw error" * 2 + "\n"
+OLD_ROW = "4096 1024 float sum 20.0 0.20 0.30 {0} 20.0 0.20 0.30 {0}\n"
+FIRST_NCCL_TESTS = """\
+nThread 1 nGpus 2 minBytes 4096 maxBytes 4096 step: 2(factor) warmup iters: 5 iters: 20 validation: 1
+#   Rank  0 on  n1 device  0 [0x04] Tesla P100
+#   Rank  1 on  n1 device  1 [0x05] Tesla P100
+#  bytes     N   type   op   time  algbw  busbw    res   time  algbw  busbw    res
+    4096  1024  float  sum  0.020   0.20   0.20  0e+00  0.021   0.20   0.20  0e+00
+ Out of bounds values : 0 OK
+ Avg bus bandwidth    : 0.2
+"""
+ONE_RANK_SHOWN = """\
+#  Rank  0 Group  0 Pid 7 on n1 device  0 [0x04] NVIDIA L4
+4096000 1024000 float sum -1 40.96 100.00 150.00 0 40.96 100.00 150.00 0
+"""
+DCGM_HEAD = "| Diagnostic | Result |\n"
+DCGM_4 = f"""{DCGM_HEAD}\
+| pcie    | Fail              |
+| Warning | A child has died. |
+|         | GPU0: Pass        |
+"""
+REMAPS = "Remapped Rows\n  Pending : No\n  Remapping Failure Occurred : {}\n"
+TABLE = "| NVIDIA-SMI 550.54 Driver Version: 550.54 |\n| 0 {} | 0000:04:00.0 Off | {} |\n"
+EARLY_COPY = "Host to Device Bandwidth for Pageable memory\n.\nTransfer Size (Bytes) Bandwidth(MB/s)\n1024 1000.0\n"
+RATES = "#bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]\n65536 1000 0.00 180.50 0.34\n"
+CASES = {
+    "a count that overflowed": (BURN.format(10.0, "-512  (WARNING!)", 50), "stress.errors gpu=1", [512]),
+    "a dead worker's count": (BURN.format(10.0, "164168  (DIED!)", 50), "stress.errors gpu=1", [0]),
+    "a hot spell": (BURN.format(10.0, 0, 96) + BURN.format(20.0, 0, 70), "gpu.temperature gpu=1", [96, 70]),
+    "a verdict alone": ("\tGPU 0: OK\n\tGPU 1: FAULTY\n", "stress.result", ["FAULTY"]),
+    "times in ms": (FIRST_NCCL_TESTS, "collective.time op=all_reduce ranks=2 nodes=1", [20, 21]),
+    "a footer with no #": (FIRST_NCCL_TESTS.replace("0 OK", "2 FAILED"), "collective.wrong", [2]),
+    "a footer alone": ("# Out of bounds values : 50 FAILED\n", "collective.wrong", [50]),
+    "a gross distance": (OLD_HEADER + OLD_ROW.format("1e+00"), "collective.wrong", [2]),
+    "a distance with no footer": (OLD_HEADER + OLD_ROW.format("2e-07"), "collective.wrong", []),
+    "a count with an exponent": ("8 2 float sum -1 9.0 0.1 0.1 1e+06 9.0 0.1 0.1 0\n", "collective.wrong", [10**6]),
+    "a cut list of ranks": (ONE_RANK_SHOWN, "collective.busbw op=all_reduce ranks=4", [150, 150]),
+    "PyTorch's error": ("NCCL error in: a.cpp:12, unhandled system error, NCCL\n", "probe.outcome", ["error"]),
+    "a reason in the cell": (f"{DCGM_HEAD}| PCIe | FAIL - GPU 2: too slow |\n", "dcgm.result gpu=2", ["fail"]),
+    "an error with no test": (f"{DCGM_HEAD}| Error | GPU 3 is broken |\n", "dcgm.result", ["fail"]),
+    "rows with no head": ("| memory | Fail |\n| | GPU1: Fail |\n", "dcgm.result test=memory gpu=1", ["fail"]),
+    "another table's rows": ("| lint | Fail |\n", "dcgm.result", []),
+    "a failure of no one GPU": (DCGM_4, "dcgm.result test=pcie", ["fail", "pass"]),
+    "sections with no GPU": (REMAPS.format("No") + REMAPS.format("Yes"), "memory.remap_failed", [False, True]),
+    "which are never whole": (REMAPS.format("No") + "Processes\n", "probe.outcome", ["cut_short"]),
+    "no persistence column": (TABLE.format("GeForce GTX 680", "N/A"), "gpu.name", ["GeForce GTX 680"]),
+    "ERR! for ECC": (TABLE.format("Tesla T4 On", "ERR!"), "gpu.fault gpu=0", ["unknown"]),
+    "no GPU at all": ("No devices were found\n", "driver.error", ["nvidia-smi says: No devices were found"]),
+    "one column": ("$ nvidia-smi --query-gpu=name --format=csv\nname\nL4\n", "gpu.name", ["L4"]),
+    "no bus": ('CUDA Device Query (Driver API)\nDevice 0: "T"\nMemory Bus Width: 0-bit\n', "gpu.memory_bus_bits", []),
+    "no banner": ("cudaGetDeviceCount returned 35\n", "driver.error cause=missing", ["cudaGetDeviceCount returned 35"]),
+    "CUDA 2": (EARLY_COPY, "transfer.bandwidth direction=h2d memory=pageable", [1.024]),
+    "no title": (f"$ ib_read_bw n2\n{RATES}", "rdma.bandwidth op=read", [180.5]),
+    "ibstat through grep": ("CA 'mlx5_0'\n State: Down\n", "nic.state nic=mlx5_0 port=1", ["down"]),
+    "lspci through grep": ("$ lspci -vvs 1a:00.0\nLnkSta: Speed 8GT/s, Width x8\n", "pcie.width pci=0000:1a:00.0", [8]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("text", "query", "expected"), CASES.values(), ids=CASES)
+def test_variant(text, query, expected):
+    metric, *labels = query.split()
+    assert values(read(text), metric, **dict(label.split("=") for label in labels)) == expected
+
+
+def with_the_healthy_logs(tmp_path, files):
+    healthy = {path.name: text_of(path) for path in HEALTHY.iterdir()}
+    return api.read_logs(write(tmp_path, healthy | files), host="n1", skip=["compute"])
+
+
+def test_a_table_cut_at_a_border_does_not_show_that_a_gpu_is_absent(tmp_path):
+    table = text_of("nvidia-smi.txt")
+    cut = api.read_logs(write(tmp_path, {"log": table[: table.index("|   1 ")]}), expect={"gpus": 2})
+    whole = api.read_logs(write(tmp_path, {"log": table}), expect={"gpus": 3})
+    assert (cut.verdict, whole.verdict) == ("INCOMPLETE", "FAIL")
+
+
+def test_a_dcgm_result_that_cannot_be_read_is_no_pass(tmp_path):
+    report = with_the_healthy_logs(tmp_path, {"dcgm.txt": text_of("dcgm.txt").replace("Pass - All", "Broke", 1)})
+    assert report.verdict == "INCOMPLETE"
+
+
+@pytest.mark.parametrize("other", ["after.txt", "worse.txt"])
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("nvlink.txt", "Link 3: 25 GB/s", "Link 3: <inactive>"), ("ibstat.txt", "Active", "Down")]
+)
+def test_a_link_that_is_down_in_any_log_never_passes(other, name, good, bad, tmp_path):
+    report = with_the_healthy_logs(tmp_path, {other: text_of(name).replace(good, bad, 1)})
+    assert report.verdict != "PASS"
+    assert "log.conflict" in codes(report, "warn")
+
+
+@pytest.mark.parametrize(("severity", "warnings"), [("Uncorrected (Fatal)", ["log.pcie_error"]), ("Corrected", [])])
+def test_an_uncorrected_pcie_error_in_a_kernel_log_warns(severity, warnings, tmp_path):
+    log = f"{text_of('dmesg.txt')}nvidia 0000:17:00.0: PCIe Bus Error: severity={severity}, type=Physical Layer\n"
+    assert codes(api.read_logs(write(tmp_path, {"log": log})), "warn") == warnings
+
+
+@pytest.mark.parametrize("name", ["nvidia-smi.txt", "nvidia-smi-q.txt"])
+def test_a_corrupt_inforom_is_laid_to_the_gpu_at_that_address(name, tmp_path):
+    text = text_of(name) + "WARNING: infoROM is corrupted at gpu 0000:CA:00.0\n"
+    assert values(imported(write(tmp_path, {"log": text})), "gpu.inforom_corrupt", gpu=1) == [True]
+
+
+def test_a_report_on_a_job_is_no_host_of_its_own(tmp_path):
+    report = text_of("suite-report.md")
+    job = report[: report.index("| Stress")] + report[report.index("## Multi") :]
+    files = {"two-node.md": job, "n8.txt": text_of("dmesg.txt"), "n9.txt": text_of("dmesg.txt")}
+    assert api.read_logs(write(tmp_path, files)).plan.hosts == ["n8", "n9"]
+
+
+def test_the_single_node_rows_of_a_suite_report():
+    readings = read("""\
+# GPU Test Report
+- **Host:** n1
+- **GPU:** NVIDIA H200 x8
+- **Driver:** 570.86.10 | **CUDA:** 12.8
+| 1 | NVIDIA H200 | 143771 MB | 31C | 77/700W | 345 MHz |
+| 1 | 31C PASS | 77W PASS | S:3 D:1 | Gen5x8 | PASS | **FAIL** |
+| D2D (HBM) | 3900.5 GB/s | 4800 GB/s | 81.3% |
+| H2D | 55.1 GB/s | - | - |
+| BF16 | 650.2 | 990 | 65.7% | WARN |
+| FP8 | skipped | - | N/A | SKIP |
+| allreduce | 470.1 | >= 405 | PASS |
+| Throughput | 91000 tokens/sec |
+*Generated by GPU Test Suite v0.2.0*
+""")
+    assert {each.labels["host"] for each in readings} == {"n1"}
+    assert [(each.metric, each.value) for each in readings if "gpu" not in each.labels] == [
+        *[("gpu.count", 8), ("driver.version", "570.86.10"), ("driver.cuda_version", "12.8")],
+        *[("transfer.bandwidth", 3900.5), ("transfer.bandwidth", 55.1), ("compute.throughput", 650.2)],
+        *[("collective.busbw", 470.1), ("limit.stated", 405), ("training.throughput", 91000)],
+    ]
+    own = [each.value for each in readings if each.labels.get("gpu") == "1"]
+    assert own == ["NVIDIA H200", 143771 << 20, 31, 77, 700, 3, 1, 5, 8]
+    assert values(readings, "ecc.errors", kind="uncorrected") == [1]

@@ -1,5 +1,6 @@
 """The command line. Only the command that is named gets loaded."""
 
+import gc
 import importlib
 import os
 import signal
@@ -36,6 +37,7 @@ BAD_USAGE, INCOMPLETE = 2, 3
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    gc.set_threshold(100_000)  # evidence is many small objects in no cycle, and collecting them only costs time
     _stop_like_ctrl_c(signal.SIGTERM, signal.SIGHUP)
     try:
         status = _dispatch(arguments or ["--help"])

@@ -58,6 +58,8 @@ def _summary(report: Report, most_findings: int) -> Iterator[RenderableType]:
     yield plain(report.headline, _STYLES[report.verdict])
     yield Text()
     yield _areas(report)
+    if not any(area.required and area.status != "not_applicable" for area in report.areas):
+        yield plain("No area that applies here is left in scope, so nothing can pass.")
     if report.findings:
         yield Text()
         yield _findings(report, most_findings)

@@ -83,11 +83,12 @@ def test_another_gpu_is_never_taken_in_its_place(visible):
     ("build", "vendor", "driver", "words"),
     [
         (None, "nvidia", "13.0", ["not installed", "pip install torch"]),
-        (None, "cpu", None, ["whl/cpu"]),
-        (Build("2.13.0+cpu"), "nvidia", "12.4", ["CPU-only", "CUDA", "--force-reinstall", "cu126"]),
-        (Build("2.9.0", cuda="12.8"), "amd", None, ["ROCm", "whl/rocm"]),
+        (None, "cpu", None, ["pip install torch"]),
+        (Build("2.13.0+cpu"), "nvidia", "12.4", ["CPU-only", "CUDA", "--force-reinstall", "torch==2.8.0"]),
+        (Build("2.9.0", cuda="12.8"), "amd", None, ["ROCm", "install a ROCm build"]),
+        (None, "nvidia", "11.8", ["update the driver"]),
         (Build("2.3.1", cuda="12.1"), "nvidia", "12.2", ["older than 2.4"]),
-        (Build("2.11.0", cuda="13.0"), "nvidia", "12.9", ["needs CUDA 13.0", "cu128"]),
+        (Build("2.11.0", cuda="13.0"), "nvidia", "12.9", ["needs CUDA 13.0", "torch==2.8.0"]),
         (Build("2.11.0", cuda="13.0"), "intel", None, ["NVIDIA and AMD"]),
     ],
 )

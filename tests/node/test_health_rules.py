@@ -183,3 +183,11 @@ def test_the_lowest_power_limit_is_not_hidden_among_the_others():
 def test_amdgpu_lines_in_the_kernel_log(line, phase, expected):
     events = labelled(read(f"[ 7.1] amdgpu {address(1)}: amdgpu: {line}\n", KernelLog), phase=phase)
     assert blame(healthy() + list(events)) == ([f"{expected} kernel.amdgpu 1"] if expected else [])
+
+
+@pytest.mark.parametrize(
+    ("phase", "slows_at", "severity"), [("load", 92, "fail"), ("load", None, "warn"), (None, 92, "warn")]
+)
+def test_flags_that_are_clear_at_rest_do_not_excuse_heat(phase, slows_at, severity):
+    hot = readings({"gpu.temperature": 97, "gpu.temperature_slowdown": slows_at}, gpu=1, phase=phase)
+    assert blame(healthy() + hot) == [f"{severity} clock.thermal 1"]

@@ -8,8 +8,7 @@ from pathlib import Path
 
 OLDEST = (2, 4)
 _BUILDS = {"nvidia": "CUDA", "amd": "ROCm"}
-_WHEELS = "https://download.pytorch.org/whl"
-_OLDER_CUDA = (((12, 0), "cu118"), ((12, 8), "cu126"), ((13, 0), "cu128"))  # for drivers below that version
+_FOR_CUDA_12 = "torch==2.8.0"  # the newest releases are built for CUDA 13
 _SETTING = re.compile(r"""^(__version__|cuda|hip)\b[^=\n]*=\s*['"]([^'"]+)['"]""", re.MULTILINE)
 
 
@@ -44,22 +43,23 @@ def why_unusable(build: Build | None, vendors: Collection[str], driver_cuda: str
     """Why this build cannot load these vendors' devices, with the command that mends it."""
     if others := sorted(set(vendors) - {"cpu", *_BUILDS}):
         return f"the tests that use torch run on NVIDIA and AMD GPUs only, not on {others[0]} ones"
-    install = _install_line(vendors, driver_cuda)
+    remedy = _remedy(vendors, driver_cuda, replace=build is not None)
     if build is None:
-        return f"torch is not installed; run: pip install {install}"
-    replace = f"run: pip install --force-reinstall {install}"
+        return f"torch is not installed; {remedy}"
     if release(build.version) < OLDEST:
-        return f"torch {build.version} is older than {OLDEST[0]}.{OLDEST[1]}; {replace}"
+        return f"torch {build.version} is older than {OLDEST[0]}.{OLDEST[1]}; {remedy}"
     if unseen := sorted(vendor for vendor in vendors if not build.drives(vendor)):
         kind = "CUDA" if build.cuda else "ROCm" if build.hip else "CPU-only"
-        return f"torch {build.version} is a {kind} build, and these GPUs need a {_BUILDS[unseen[0]]} one; {replace}"
+        return f"torch {build.version} is a {kind} build, and these GPUs need a {_BUILDS[unseen[0]]} one; {remedy}"
     if "nvidia" in vendors and build.cuda and driver_cuda and release(build.cuda)[:1] > release(driver_cuda)[:1]:
-        return f"torch {build.version} needs CUDA {build.cuda}, and the driver runs up to {driver_cuda}; {replace}"
+        return f"torch {build.version} needs CUDA {build.cuda}, and the driver runs up to {driver_cuda}; {remedy}"
     return None
 
 
-def _install_line(vendors: Collection[str], driver_cuda: str | None) -> str:
-    if "nvidia" not in vendors:
-        return f"torch --index-url {_WHEELS}/{'rocm6.4' if 'amd' in vendors else 'cpu'}"
-    fitting = [name for below, name in _OLDER_CUDA if driver_cuda and release(driver_cuda) < below]
-    return f"torch --index-url {_WHEELS}/{fitting[0]}" if fitting else "torch"
+def _remedy(vendors: Collection[str], driver_cuda: str | None, *, replace: bool) -> str:
+    if "amd" in vendors:
+        return "install a ROCm build of torch"
+    driver = release(driver_cuda) if driver_cuda and "nvidia" in vendors else (13,)
+    if driver < (12,):
+        return "update the driver, or install a CUDA 11.8 build of torch"
+    return f"run: pip install {'--force-reinstall ' * replace}{_FOR_CUDA_12 if driver < (13,) else 'torch'}"

@@ -62,7 +62,7 @@ BUSY = Check(
     "Stop the other process, and run again.",
 )
 
-_HOT = 90  # degrees; for tools that log a temperature and nothing of the clocks
+_HOT = 90  # degrees; where the GPU's own threshold is not known
 
 
 @dataclass(frozen=True)
@@ -136,10 +136,13 @@ def _heat(gpu: Gpu) -> Iterator[Finding]:
         yield THERMAL.finding(
             "fail" if hard or spell.sustained else "warn", gpu.labels, message, observed=observed, cites=[*cites, peak]
         )
-    elif peak and not gpu.find("gpu.clock_event"):
+    elif peak:
         if slows_at and peak.number >= slows_at:
+            # Only flags that were read at that time can show that it was not slowed.
+            watched = gpu.find("gpu.clock_event", phase=peak.labels.get("phase"))
             message = f"{gpu}: it reached {peak.number:.0f} C, and slows itself from {slows_at:.0f} C."
-            yield THERMAL.fail(gpu.labels, message, observed=observed, limit=slows_at, cites=[peak])
+            say = THERMAL.warn if watched else THERMAL.fail
+            yield say(gpu.labels, message, observed=observed, limit=slows_at, cites=[peak])
         elif not slows_at and peak.number >= _HOT:
             message = f"{gpu}: it reached {peak.number:.0f} C, where most GPUs slow themselves."
             yield THERMAL.warn(gpu.labels, message, observed=observed, limit=_HOT, cites=[peak])

@@ -44,8 +44,10 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	set -f; $(BIN)/python -m pip install -q $$(scripts/requirements)
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	set -f; $(BIN)/python -m pip install -q $$(scripts/requirements dev)
+	$(BIN)/python -m compileall -q src
 	touch $@ .venv/installed

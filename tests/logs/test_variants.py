@@ -60,6 +60,8 @@ CASES = {
     "no bus": ('CUDA Device Query (Driver API)\nDevice 0: "T"\nMemory Bus Width: 0-bit\n', "gpu.memory_bus_bits", []),
     "no banner": ("cudaGetDeviceCount returned 35\n", "driver.error cause=missing", ["cudaGetDeviceCount returned 35"]),
     "CUDA 2": (EARLY_COPY, "transfer.bandwidth direction=h2d memory=pageable", [1.024]),
+    "0.11": ("nvbandwidth Version: v0.11\nCUDA Driver Version (API): 12.4 (12040)\n", "driver.cuda_version", ["12.4"]),
+    "a masked pid": (ONE_RANK_SHOWN.replace("Pid 7", "Pid xxx"), "gpu.name host=n1", ["NVIDIA L4"]),
     "no title": (f"$ ib_read_bw n2\n{RATES}", "rdma.bandwidth op=read", [180.5]),
     "ibstat through grep": ("CA 'mlx5_0'\n State: Down\n", "nic.state nic=mlx5_0 port=1", ["down"]),
     "lspci through grep": ("$ lspci -vvs 1a:00.0\nLnkSta: Speed 8GT/s, Width x8\n", "pcie.width pci=0000:1a:00.0", [8]),

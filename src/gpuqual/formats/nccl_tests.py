@@ -82,7 +82,7 @@ class NcclTests(Reader):
         self.settings = settings
 
     @on(
-        rf"# Rank ({INT}) (?:Group ({INT}) )?(?:Pid {INT} )?on ({HOST}) device (\d{{1,4}}) \[([\w:.]{{1,20}})\] "
+        rf"# Rank ({INT}) (?:Group ({INT}) )?(?:Pid \S{{1,18}} )?on ({HOST}) device (\d{{1,4}}) \[([\w:.]{{1,20}})\] "
         r"([\w ()/-]{1,80}?)(?= ?$| #| [NR]CCL| \S{1,100}:\d)"
     )
     def rank(self, rank: str, group: str | None, host: str, device: str, bus: str, name: str) -> None:

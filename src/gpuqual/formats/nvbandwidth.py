@@ -27,7 +27,10 @@ class _Results:
         self.reader.add("gpu.pci_address", pci_address(address or ""), host=host, gpu=gpu, line=line)
 
     def cuda_version(self, code: object, line: int) -> None:
-        if isinstance(version := number(code), int):
+        """Early versions print 12040, and later ones 12.4."""
+        if dotted := re.match(VERSION, str(code), re.ASCII):
+            self.reader.add("driver.cuda_version", dotted[0], line=line)
+        elif isinstance(version := number(code), int):
             self.reader.add("driver.cuda_version", f"{version // 1000}.{version % 1000 // 10}", line=line)
 
     def cell(self, test: str, table: str, row: int, column: int, value: float, line: int) -> None:
@@ -71,7 +74,7 @@ class NvbandwidthText(Reader):
     def _in_preamble(self) -> bool:
         return self.speaking and self.unfinished and not self.test and not self.scanner.ends_within(1)
 
-    @on(rf"(CUDA )?Driver (?:API )?Version: (\d{{4,6}}(?![.\d])|{VERSION})")
+    @on(rf"(CUDA )?Driver (?:API )?Version(?: \(API\))?: (\d{{4,6}}(?![.\d])|{VERSION})")
     def driver(self, cuda: str | None, version: str) -> None:
         if self._in_preamble and cuda:
             self.results.cuda_version(version, self.scanner.line)

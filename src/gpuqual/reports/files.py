@@ -7,11 +7,11 @@ from gpuqual.reports.document import Table
 
 
 def tables(report: Report, most: int | None = None) -> Iterator[Table]:
-    rows = [
+    rows = sorted(
         (reading.file or "", reading.labels.get("seen_on", ""), str(reading.value))
         for reading in report.measurements
         if reading.metric == "log.file"
-    ]
+    )
     if rows:
         more = [f"And {len(rows) - most:,} more, which --json lists."] if most and len(rows) > most else []
         yield Table("Files read", ("file", "host", "found in it"), rows[:most], more)

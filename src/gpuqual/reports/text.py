@@ -101,7 +101,7 @@ def _findings(report: Report, most: int) -> RenderableType:
     if hidden := waived_first[most:]:
         failures = sum(finding.severity == "fail" for finding in hidden)
         grid.add_row(
-            "", plain(f"and {len(hidden)} more, {failures} of them failures: `--format text` lists all", "dim")
+            "", plain(f"and {len(hidden)} more, {failures} of them failures: --json and report.md list all", "dim")
         )
     return grid
 

@@ -237,13 +237,19 @@ def test_imported_pairs_are_localised_as_live_ones_are():
 
 def test_a_limit_is_unreachable_before_any_collective_has_run():
     inventory = [each for host in "ab" for each in (*gpus(host=host), *ports(host, 4))]
-    policy = '[[limit]]\nmetric="collective.busbw"\nwhere={op="all_reduce", nodes=2}\nmin=300'
 
-    def ceilings(algo):
-        report = judged(inventory, "multinode", command="cluster", hosts="ab", policy=policy, options={"algo": algo})
+    def ceilings(least, where=""):
+        policy = f'[[limit]]\nmetric="collective.busbw"\nwhere={{op="all_reduce", nodes=2{where}}}\nmin={least}'
+        report = judged(inventory, "multinode", command="cluster", hosts="ab", policy=policy, options={"algo": "ring"})
         return [each.ceiling for each in report.findings if each.code == "policy.unreachable"]
 
-    assert (ceilings("ring"), ceilings("auto")) == ([200], [])
+    assert (ceilings(300, ', algo="ring"'), ceilings(300), ceilings(480)) == ([200], [], [375])
+
+
+def test_an_imported_ring_cannot_show_a_limit_that_only_a_tree_reaches():
+    policy = '[[limit]]\nmetric="collective.busbw"\nwhere={op="all_reduce", nodes=2}\nmin=450'
+    report = judged(pair(370, algo="ring"), "multinode", command="import", hosts=(), expect=ORDER, policy=policy)
+    assert (report.verdict, codes(report, "fail")) == ("INCOMPLETE", [])
 
 
 def test_training_over_hosts_is_judged():

@@ -161,7 +161,6 @@ def perf_output(hosts, wrong=0):
     [
         (perf_output("ab"), 0, None, 0),
         (perf_output("ab", wrong=4), 1, None, 4),
-        (perf_output("a"), 0, "MPI=1", 0),
         (perf_output("ab"), 137, "exit status 137", 0),
         (perf_output("ab")[:-70], None, "did not end in 9 s", 0),
         ("", 0, "exit status 0", 0),
@@ -174,6 +173,23 @@ def test_nccl_tests_is_judged_by_its_output_and_its_status(output, status, note,
     assert [each.value for each in ends] == [note is None]
     assert (note or "") in ends[0].note
     assert any(each.value for each in evidence if each.metric == "collective.wrong") == bool(wrong)
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "said"),
+    [
+        (perf_output("a"), 0, "MPI=1"),
+        ("env: 'all_reduce_perf': No such file or directory\n", 127, "No such file"),
+        ("all_reduce_perf: error while loading shared libraries: libnccl.so.2: cannot open\n", 127, "libnccl"),
+        ("mpirun was unable to find the specified executable file, and therefore\n", 134, "unable to find"),
+    ],
+)
+def test_nccl_tests_that_cannot_start_is_no_fault_of_the_hosts(output, status, said):
+    job = jobs.Job(["a", "b"], "pairs", 1, 1, ["all_reduce"])
+    evidence = nccl_tests.evidence_of(job, "all_reduce", output, status, 9)
+    report = judged(evidence, "multinode", command="cluster", hosts="ab")
+    assert report.verdict == "INCOMPLETE"
+    assert any(said in gap.reason for gap in report.missing)
 
 
 def test_a_pod_gets_its_nodes_gpus_and_the_users_options():

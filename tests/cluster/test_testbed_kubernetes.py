@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.testbed import SCRIPTS, assert_healthy, finish, wait_until
 
-pytestmark = pytest.mark.testbed
+pytestmark = [pytest.mark.testbed, pytest.mark.kubernetes]
 
 OPTIONS = ("--launcher", "kubernetes", "--image", "localhost/testbed:1", "--leaf-label", "testbed/leaf")
 FABRIC = ("--allow-cpu", "--only", "multinode")

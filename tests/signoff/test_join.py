@@ -168,10 +168,10 @@ def test_a_run_cut_short_needs_its_counters_read_again(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "retested", "verdict"),
     [
-        ({"slow_uplinks": {"leaf1": 0.4}}, "n[1-4]", "INCOMPLETE"),
-        ({"slow_uplinks": {"leaf1": 0.4}}, "n[5-12]", "INCOMPLETE"),
+        ({"slow_uplinks": {"leaf1": 0.4}}, "n[1-4]", "FAIL"),
+        ({"slow_uplinks": {"leaf1": 0.4}}, "n[5-12]", "FAIL"),
         ({"slow_uplinks": {"leaf1": 0.4}}, "n[1-12]", "PASS"),
-        ({"slow_hosts": {"n3": 0.5}}, "n[1-2,4-12]", "INCOMPLETE"),
+        ({"slow_hosts": {"n3": 0.5}}, "n[1-2,4-12]", "FAIL"),
         ({"slow_hosts": {"n3": 0.5}}, "n[1-4]", "PASS"),
     ],
 )

@@ -20,6 +20,7 @@ from gpuqual.cluster.site import FIRST_PORT, Site
 from gpuqual.errors import UsageError
 from gpuqual.evidence import Plan, store
 from gpuqual.formats.fabric_map import Attachment
+from gpuqual.judge.policy import Policy
 from gpuqual.reports import text
 from gpuqual.reports.document import Table, printable
 from gpuqual.runner.levels import LEVEL_AREAS, level_named
@@ -117,7 +118,7 @@ def command(
         plan = request.with_site(plan, site, inputs.read_hosts(hosts or ()))
         leaves = inputs.read_topology(topology) if topology else None
     if dry_run:
-        _show_plan(plan, leaves, json=json)
+        _show_plan(plan, rules, leaves, json=json)
         return
     report, folder = watched(
         lambda progress: request.execute(plan, rules, topology=leaves, output=output, progress=progress, warn=_warn)
@@ -136,11 +137,11 @@ def _refuse_all_but(context: typer.Context, why: str, *allowed: str) -> None:
             raise UsageError(f"{why}: leave out --{name.replace('_', '-')}")
 
 
-def _show_plan(plan: Plan, topology: Sequence[Attachment] | None, *, json: bool) -> None:
+def _show_plan(plan: Plan, policy: Policy, topology: Sequence[Attachment] | None, *, json: bool) -> None:
     launcher = request.launcher_of(site := request.site_of(plan))
     plan.hosts = plan.hosts or launcher.default_hosts()
     leaves = request.leaves_for(launcher, plan.hosts, topology)
-    steps = outline(plan, site, leaves)
+    steps = outline(plan, policy, site, leaves)
     seconds = sum(step.seconds for step in steps)
     if json:
         write(msgspec.json.encode({"plan": plan, "steps": steps, "seconds": seconds}).decode() + "\n")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from gpuqual.cluster.inputs import MOST_HOSTS
 from gpuqual.cluster.site import ALGOS, DEFAULT_OPS, ENGINES, LARGEST_BYTES, OPS
 from gpuqual.errors import UsageError, unknown
 
@@ -48,7 +49,7 @@ Size = Annotated[
 
 Partition = Annotated[str, Option("--partition", metavar="NAME", help="Slurm: the partition to ask for.")]
 Account = Annotated[str, Option("--account", metavar="NAME", help="Slurm: the account to charge.")]
-Nodes = Annotated[int | None, Option("--nodes", min=1, metavar="N", help="Slurm: ask for any N nodes.")]
+Nodes = Annotated[int | None, Option("--nodes", min=1, max=MOST_HOSTS, metavar="N", help="Slurm: ask for any N nodes.")]
 
 Image = Annotated[str, Option("--image", metavar="NAME", help="Kubernetes: the image with gpuqual.")]
 Namespace = Annotated[str, Option("--namespace", metavar="NAME", help="Kubernetes: where the Jobs go.")]
@@ -79,6 +80,10 @@ def refuse_strays(launcher: str, given: dict[str, object]) -> None:
         for name in names:
             if owner != launcher and given[name]:
                 raise UsageError(f"--{name.replace('_', '-')} is for --launcher {owner}, not {launcher}")
+    if given["nccl_tests"] and given["engine"] != "nccl-tests":
+        raise UsageError("--nccl-tests is for --engine nccl-tests")
+    if given["nodes"] and given["hosts"]:
+        raise UsageError("give --hosts or --nodes, not both")
 
 
 def engine(name: str, launcher: str) -> str:

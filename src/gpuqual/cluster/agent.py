@@ -18,6 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpuqual.cluster import rails, ranks, wire
+from gpuqual.cluster.launchers.processes import allow_many_files
 from gpuqual.cluster.wire import Order, Reply
 from gpuqual.errors import UsageError
 from gpuqual.evidence import Measurement, measured
@@ -76,6 +77,7 @@ class _Line:
 
 def serve(order: Order, host: str) -> None:
     quiet = order.done.get(host, []) if order.work is None else [probe.name for probe in (*DISCOVERY, nic_ports.BEFORE)]
+    allow_many_files()  # the first rank keeps a socket for every other, and 128 hosts pass the usual limit
     finished = threading.Event()
     with tempfile.TemporaryDirectory(prefix="gpuqual-", ignore_cleanup_errors=True) as folder:
         line = _Line(host, Path(folder), quiet)

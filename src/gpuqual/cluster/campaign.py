@@ -55,13 +55,7 @@ class Campaign:
         report = self._judged()
         for finding in report.findings:
             if finding.code == UNREACHABLE.code:
-                ring = finding.labels.get("op") == "all_reduce" and self._plan.options["algo"] == "ring"
-                hint = (
-                    " That is a ring's ceiling; --algo auto lets NCCL choose."
-                    if ring and finding.area == "multinode"
-                    else ""
-                )
-                self._warn(f"{finding.message}{hint} The run goes on.")
+                self._warn(f"{finding.message} The run goes on.")
         if node_probes(self._plan):
             members = self._check_nodes(wire.NODES, members)
             report = self._judged()

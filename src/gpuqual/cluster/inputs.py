@@ -11,6 +11,7 @@ from gpuqual.formats.fabric_map import Attachment, read_fabric_map
 
 MOST_HOSTS = 8192
 _MOST_BYTES = 256 << 20  # ibnetdiscover takes about 400 bytes a port
+_FILE_ENDINGS = (".txt", ".lst", ".list", ".conf")  # a file that is missing must not become a host to call
 _ADDRESS = re.compile(r"[\d.]+")
 
 
@@ -31,7 +32,7 @@ def read_hosts(given: Sequence[str]) -> list[str]:
     """Each is a list such as gpu[001-128], or a file with a list on each line; mpirun's `slots=8` may follow."""
     lists = []
     for each in given:
-        if "/" in each or (len(each) < 256 and Path(each).is_file()):
+        if "/" in each or each.endswith(_FILE_ENDINGS) or (len(each) < 256 and Path(each).is_file()):
             lines = (line.partition("#")[0] for line in _text(Path(each), "--hosts").splitlines())
             lists += [word for line in lines for word in line.split() if "=" not in word]
         else:

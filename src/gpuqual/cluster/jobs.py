@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gpuqual import hostlist
 from gpuqual.cluster.exchange import Answer
-from gpuqual.cluster.ranks import FROM_NCCL
+from gpuqual.cluster.ranks import FROM_NCCL, PORT_TAKEN
 from gpuqual.evidence import Labels, Measurement, measured
+from gpuqual.judge.fabric.survey import UNFORCED
 
 _KEPT_OF_A_JOB = ("collective.busbw", "collective.wrong", "collective.completed")
 _ALSO_OF_LARGE_JOBS = ("collective.algbw", "collective.time")
@@ -47,14 +48,16 @@ class Job:
         return self.own(measured("collective.completed", False, note=why, op=op, ranks=self.ranks))
 
     def readings(self, said: Sequence[Measurement]) -> Iterator[Measurement]:
-        kept = _KEPT_OF_A_JOB + (_ALSO_OF_LARGE_JOBS if len(self.hosts) > 2 else ())
+        kept = _KEPT_OF_A_JOB + (_ALSO_OF_LARGE_JOBS if len(self.hosts) > 2 or self.step == UNFORCED else ())
         return (self.own(reading) for reading in said if reading.metric in kept)
 
 
 def why_unable(answer: Answer) -> Measurement | None:
-    """The outcome that shows a host cannot take part for want of software. It is no fault of the hardware."""
+    """The outcome that shows a host cannot take part for want of software or a port. It is no fault of the hardware."""
     for outcome in answer.measurements:
-        if outcome.metric == "probe.outcome" and (outcome.value == "skipped" or outcome.labels.get("cause") == "bug"):
+        cause, reason = outcome.labels.get("cause"), outcome.labels.get("reason", "")
+        is_unable = outcome.value == "skipped" or cause == "bug" or PORT_TAKEN in reason
+        if outcome.metric == "probe.outcome" and is_unable:
             return outcome
     return None
 

@@ -1,5 +1,6 @@
 """The site's own nccl-tests as the engine: an MPI job for each group, started from the head."""
 
+import re
 import tempfile
 import time
 from collections import defaultdict
@@ -12,8 +13,8 @@ from gpuqual.cluster import jobs
 from gpuqual.cluster.exchange import save_log
 from gpuqual.cluster.launchers import processes
 from gpuqual.cluster.launchers.launcher import Launcher
-from gpuqual.cluster.ranks import FROM_NCCL
-from gpuqual.evidence import Measurement, Readings
+from gpuqual.cluster.ranks import FROM_NCCL, PROBE
+from gpuqual.evidence import Measurement, Readings, measured
 from gpuqual.formats import read
 
 _AT_ONCE = 256  # jobs; whole cohorts only
@@ -21,6 +22,11 @@ _MOST_CHARACTERS = 8 << 20  # of one job's output: its start, and as much of its
 _DEBUG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET"}
 # Jobs start some seconds apart, and those that share uplinks must overlap for most of their run.
 _ITERATIONS, _ITERATIONS_TOGETHER = 20, 200
+# What env, the loader, mpirun and srun say of a program that never started.
+_NOT_STARTED = re.compile(
+    r"_perf\W*: (?:No such file|Permission denied)|error while loading shared libraries|could not (?:find|access)"
+    r"|unable to find the specified executable|Invalid MPI (?:plugin|type)"
+)
 
 
 def batches(cohorts: Sequence[Sequence[jobs.Job]]) -> Iterator[list[jobs.Job]]:
@@ -74,13 +80,21 @@ def run(
     return evidence
 
 
+def _unable(job: jobs.Job, reason: str) -> Iterator[Measurement]:
+    """It leaves the hosts unproven, and is no fault of theirs."""
+    for host in job.hosts:
+        yield measured("probe.outcome", "skipped", host=host, probe=PROBE, area="multinode", reason=reason)
+
+
 def evidence_of(job: jobs.Job, op: str, output: str, status: int | None, seconds: float) -> Iterator[Measurement]:
     said = Readings(read(output))
     rates, ends = said.every("collective.busbw"), said.every("collective.completed")
     ranks = {reading.labels.get("ranks") for reading in rates}
     has_wrong_values = any(reading.value for reading in said.every("collective.wrong"))
     if rates and ranks != {str(job.ranks)}:
-        yield job.broke_down(op, f"{op}_perf did not join all {job.ranks} ranks; build nccl-tests with MPI=1")
+        yield from _unable(job, f"{op}_perf did not join all {job.ranks} ranks; build nccl-tests with MPI=1")
+    elif status and not rates and "NCCL INFO" not in output and _NOT_STARTED.search(output):
+        yield from _unable(job, f"{op}_perf did not start (see --nccl-tests): {processes.last_words(output)}")
     elif not has_wrong_values and not (status == 0 and rates and ends and all(end.value for end in ends)):
         ending = f"it did not end in {seconds:g} s" if status is None else f"exit status {status}"
         yield job.broke_down(op, f"{ending}: {processes.last_words(output)}")

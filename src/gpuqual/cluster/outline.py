@@ -7,13 +7,15 @@ from msgspec import Struct
 
 from gpuqual.cluster import wire
 from gpuqual.cluster.campaign import node_probes, node_seconds
+from gpuqual.cluster.rounds import unforced_sizes
 from gpuqual.cluster.site import Site
 from gpuqual.evidence import Plan, Readings, measured
 from gpuqual.formats.fabric_map import Attachment
 from gpuqual.judge.fabric.setup import PREFLIGHT
-from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, PAIRS, leaves_of
+from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, PAIRS, UNFORCED, leaves_of
+from gpuqual.judge.policy import Policy
 
-_LAUNCH_SECONDS, _OP_SECONDS, _RAIL_SECONDS, _TRAINING_SECONDS = 20, 5, 40, 30
+_LAUNCH_SECONDS, _OP_SECONDS, _RAIL_SECONDS, _TRAINING_SECONDS = 20, 10, 40, 30
 
 
 class Step(Struct):
@@ -22,7 +24,7 @@ class Step(Struct):
     seconds: float
 
 
-def outline(plan: Plan, site: Site, leaves: Sequence[Attachment]) -> list[Step]:
+def outline(plan: Plan, policy: Policy, site: Site, leaves: Sequence[Attachment]) -> list[Step]:
     hosts = len(plan.hosts) or site.nodes or 0
     steps = [Step(PREFLIGHT, f"reach {hosts:,} hosts, and compare their versions and parts", _LAUNCH_SECONDS)]
     if probes := node_probes(plan):
@@ -38,4 +40,8 @@ def outline(plan: Plan, site: Site, leaves: Sequence[Attachment]) -> list[Step]:
         steps.append(Step(ACROSS, "the same collectives on all pairs between two leaves at once", seconds))
         if max(sizes.values()) > 2:
             steps.append(Step(LEAF, "each leaf as one job", seconds))
-    return [*steps, Step(ALL, "all healthy hosts as one job, and a short training run", seconds + _TRAINING_SECONDS)]
+    steps.append(Step(ALL, "all healthy hosts as one job, and a short training run", seconds + _TRAINING_SECONDS))
+    for size in unforced_sizes(policy) if plan.options["algo"] == "ring" else ():
+        what = f"all_reduce as NCCL chooses, in groups of {size:,} hosts, for the policy's limit"
+        steps += [Step(UNFORCED, what, _LAUNCH_SECONDS + _OP_SECONDS)] if 1 < size <= hosts else []
+    return steps

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from gpuqual.hostlist import fold, in_order
+from gpuqual.hostlist import fold, in_order, names_in
 from gpuqual.judge.fabric.blame import MOST_TRIALS, Blame
 from gpuqual.judge.fabric.speed import group_band, group_deficit
-from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, NO_LEAF, PAIRS, Survey
+from gpuqual.judge.fabric.survey import ACROSS, ALL, LEAF, NO_LEAF, PAIRS, UNFORCED, Survey
 
 MOST_ROUNDS = 12  # of one step; what is unsettled then is reported as such
 _TRIES = 2  # where a third would tell nothing new
@@ -29,8 +29,8 @@ class Round:
         return [group for cohort in self.cohorts for group in cohort]
 
 
-def next_round(survey: Survey, hosts: Iterable[str]) -> Round | None:
-    """`hosts` are those that can take part."""
+def next_round(survey: Survey, hosts: Iterable[str], unforced: Sequence[int] = ()) -> Round | None:
+    """`hosts` are those that can take part. `unforced` holds the counts of hosts that limits need NCCL's choice on."""
     ordered = in_order(hosts)
     good = _by_leaf(survey, filter(survey.is_good, ordered))
     steps: dict[str, Callable[[], list[list[Group]]]] = {
@@ -38,6 +38,7 @@ def next_round(survey: Survey, hosts: Iterable[str]) -> Round | None:
         ACROSS: lambda: _crossings(survey, good),
         LEAF: lambda: _whole(survey, LEAF, [own for own in good.values() if len(own) > 2 and len(good) > 1]),
         ALL: lambda: _whole(survey, ALL, [_all_healthy(survey, good)]),
+        UNFORCED: lambda: [[group] for group in _unforced(survey, _all_healthy(survey, good), unforced)],
     }
     played = Counter(step for step, _ in {(run.labels.get("step"), run.labels.get("round")) for run in survey.runs})
     for step, plan in steps.items():
@@ -167,6 +168,26 @@ def _face_to_face(ours: Sequence[str], theirs: Sequence[str], turn: int) -> list
 def _all_healthy(survey: Survey, good: dict[str, list[str]]) -> Group:
     """Leaf by leaf, so that the ring leaves each only once."""
     return [host for leaf, own in good.items() if survey.leaves.conviction(leaf) != "fail" for host in own]
+
+
+def _unforced(survey: Survey, healthy: Group, sizes: Sequence[int]) -> list[Group]:
+    """Every host once in a group of each size. Groups keep within a leaf where they fit, to spare the uplinks."""
+    for size in (size for size in sizes if 1 < size <= len(healthy)):
+        runs = (run for run in survey.runs if run.labels.get("step") == UNFORCED and run.nodes == size)
+        done = {host for run in runs for host in names_in(run.labels["hosts"])}
+        groups = []
+        for own in _by_leaf(survey, healthy).values():
+            groups += _chunks(own, done, size)
+        if groups := groups or _chunks(healthy, done, size):
+            return groups
+    return []
+
+
+def _chunks(hosts: Group, done: set[str], size: int) -> list[Group]:
+    """Whole groups of those that are not done. Others fill the last one up."""
+    queue = sorted(hosts, key=done.__contains__)
+    chunks = (queue[start : start + size] for start in range(0, len(queue) - size + 1, size))
+    return [chunk for chunk in chunks if chunk[0] not in done]
 
 
 def _whole(survey: Survey, step: str, groups: list[Group]) -> list[list[Group]]:

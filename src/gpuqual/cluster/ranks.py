@@ -7,9 +7,10 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuqual.cluster.wire import Work
@@ -29,11 +30,15 @@ if TYPE_CHECKING:
 
 PROBE = "multinode"
 FROM_NCCL = ("collective.transport", "collective.gdr", "nccl.version", "nccl.plugin")
+PORT_TAKEN = "cannot listen on port"
 _PATIENCE_SECONDS = 90  # hosts import torch at different speeds
+_SECONDS_A_RANK = 0.1  # the first all-to-all connects every rank to every other
 _GATE_SECONDS = 45
 _TRAINING_STEPS = 16
 # Long, equal spells of load, so that pairs which share an uplink really meet on it.
-_SAMPLER = Sampler(warm_up_seconds=0.1, batch_seconds=0.2, min_samples=25, max_samples=25, cap_seconds=1.5)
+_ON_CPUS = Sampler(warm_up_seconds=0.1, batch_seconds=0.2, min_samples=25, max_samples=25, cap_seconds=1.5)
+# The network idles while gigabytes are checked between batches. Short batches would take turns on a weak uplink.
+_ON_GPUS = replace(_ON_CPUS, batch_seconds=1.5, max_batch=1000, cap_seconds=6)
 _SIOCGIFADDR = 0x8915
 
 
@@ -58,6 +63,15 @@ class Seat:
     def neighbour(self) -> str:
         return self.addresses[self.place - 1]
 
+    @property
+    def ranks(self) -> int:
+        return len(self.addresses) * self.work.ranks_per_host
+
+
+def patience_seconds(ranks: int) -> float:
+    """How long a rank waits for the others."""
+    return _PATIENCE_SECONDS + round(_SECONDS_A_RANK * ranks)
+
 
 def _store(address: str, port: int, seconds: float, *, serve: bool) -> "dist.Store":
     import torch.distributed as dist
@@ -74,7 +88,9 @@ def _store(address: str, port: int, seconds: float, *, serve: bool) -> "dist.Sto
         place = "localhost" if serve else address
         return dist.TCPStore(place, port, is_master=serve, timeout=timedelta(seconds=seconds), wait_for_workers=False)
     except RuntimeError as error:
-        raise (SetupError if serve else PeerLost)(f"no rendezvous on port {port}: {gist(error)}") from None
+        if serve:
+            raise SetupError(f"{PORT_TAKEN} {port}, so choose another with --port: {gist(error)}") from None
+        raise PeerLost(f"no rendezvous on port {port}: {gist(error)}") from None
 
 
 class _Gate:
@@ -114,43 +130,50 @@ def _work(seat: Seat, context: Context, group: "Group", gate: _Gate | None) -> I
     from gpuqual.probes.collective_sweep import sweep
     from gpuqual.probes.training_loop import train
 
-    progress = context.runner.progress
-    group.total(1)  # NCCL connects at its first call, which must not be made to wait at the gate
+    progress, sampler = context.runner.progress, _ON_CPUS if group.device.is_cpu else _ON_GPUS
     for op in seat.work.ops:
         met = None if gate is None else "together" if gate.meet(op) else "alone"
         group.total(1)
-        yield from sweep(group, op, [seat.work.size_bytes], progress, sampler=_SAMPLER, concurrency=met)
+        yield from sweep(group, op, [seat.work.size_bytes], progress, sampler=sampler, concurrency=met)
     if seat.work.train:
         yield from train(group, context.target.gpu, progress, _TRAINING_STEPS)
+
+
+def _from_the_logs(context: Context, folder: Path) -> Iterator[Measurement]:
+    """What NCCL has said so far, in all the ranks of this host."""
+    if context.rank == 0 and context.target.is_cpu:
+        yield measured("collective.transport", "gloo")
+    elif context.rank == 0:
+        text = "".join(path.read_text(errors="replace") for path in sorted(folder.glob(f"nccl-{PROBE}-*")))
+        for each in read(text, NcclDebug):
+            if each.metric in FROM_NCCL:
+                yield measured(each.metric, each.value, nic=each.labels.get("nic"))
 
 
 def measure(seat: Seat, context: Context) -> Iterator[Measurement]:
     from gpuqual.devices.torch_group import joined, log_nccl_to
 
     work = seat.work
-    rank, size = seat.place * work.ranks_per_host + context.rank, len(seat.addresses) * work.ranks_per_host
+    rank, patience = seat.place * work.ranks_per_host + context.rank, patience_seconds(seat.ranks)
     if len(context.targets) != work.ranks_per_host:
         raise HardwareError(f"{len(context.targets)} GPUs answer, of {work.ranks_per_host} at the preflight")
     os.environ.update(work.environment)
     log = with_torch.nccl_log(context, PROBE)
     log_nccl_to(log)
     with with_torch.open_target(context) as device:
-        store = _store(seat.addresses[0], work.port, _PATIENCE_SECONDS, serve=rank == 0)
+        store = _store(seat.addresses[0], work.port, patience, serve=rank == 0)
         context.runner.progress("reached the rendezvous")
         if device.is_cpu and (interface := _interface_towards(seat.neighbour)):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         gate = _Gate(seat) if rank == 0 and seat.groups > 1 else None
-        with joined(device, store, rank, size, _PATIENCE_SECONDS) as group:
+        with joined(device, store, rank, seat.ranks, patience) as group:
+            group.total(1)  # NCCL connects at its first call, which must not be made to wait at the gate
+            # Said now, since sockets may be too slow for the job ever to end. GPUDirect shows only in use.
+            yield from (each for each in _from_the_logs(context, log.parent) if each.metric != "collective.gdr")
             yield from _work(seat, context, group, gate)
             group.total(1)  # the first rank takes the rendezvous with it
     context.runner.together()
-    if context.rank == 0 and device.is_cpu:
-        yield measured("collective.transport", "gloo")
-    elif context.rank == 0:
-        text = "".join(path.read_text(errors="replace") for path in sorted(log.parent.glob(f"nccl-{PROBE}-*")))
-        for each in read(text, NcclDebug):
-            if each.metric in FROM_NCCL:
-                yield measured(each.metric, each.value, nic=each.labels.get("nic"))
+    yield from _from_the_logs(context, log.parent)
 
 
 def probe(seat: Seat) -> Probe:
@@ -160,7 +183,7 @@ def probe(seat: Seat) -> Probe:
         Where.RANKS if seat.work.ranks_per_host > 1 else Where.ALL_GPUS,  # among RANKS a CPU would stand twice
         partial(measure, seat),
         seconds=lambda *_: 30,
-        deadline_seconds=2 * _PATIENCE_SECONDS,
+        deadline_seconds=2 * patience_seconds(seat.ranks),
         needs_torch=True,
         obstacle=with_torch.ranks_obstacle,
     )

@@ -9,16 +9,29 @@ from gpuqual.cluster.head import Head
 from gpuqual.cluster.jobs import Job
 from gpuqual.cluster.planner import Round, next_round
 from gpuqual.cluster.preflight import Member
-from gpuqual.cluster.ranks import FROM_NCCL
+from gpuqual.cluster.ranks import FROM_NCCL, patience_seconds
 from gpuqual.cluster.wire import Work
 from gpuqual.evidence import Measurement, Readings
 from gpuqual.judge.collective_runs import whole
-from gpuqual.judge.fabric.survey import ALL, PAIRS, Survey
+from gpuqual.judge.fabric.survey import ALL, PAIRS, UNFORCED, Survey
+from gpuqual.judge.limits import SPEEDS_OF_A_COLLECTIVE, is_about_own_choice, limit_area
+from gpuqual.judge.policy import Policy
 
-ROUND_SECONDS = 900  # the deadline of one launch
+_ROUND_IN_WAITS = 10  # the deadline of one launch, in the waits of one rank
+_RINGS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast")  # the others are sends and receives
 _GPU_BYTES, _CPU_BYTES = 8 << 30, 4 << 20
 _SHARE_OF_MEMORY = 0.3  # nccl-tests keeps three buffers
 _MOST_FRUITLESS = 2  # rounds in a row
+
+
+def unforced_sizes(policy: Policy) -> list[int]:
+    """The counts of hosts on which a limit wants an all-reduce by NCCL's own choice."""
+    limits = (limit for limit in policy.limit if is_about_own_choice(limit) and limit_area(limit) == "multinode")
+    return sorted({whole(limit.labels.get("nodes")) for limit in limits})
+
+
+def _seconds(played: Sequence[Job]) -> float:
+    return _ROUND_IN_WAITS * patience_seconds(max(job.ranks for job in played))
 
 
 class Rounds:
@@ -32,7 +45,8 @@ class Rounds:
         room = _SHARE_OF_MEMORY * min(member.gpu_bytes for member in members.values())
         while room and self._size > room:
             self._size //= 2
-        self._environment = ({"NCCL_ALGO": "Ring"} if self._site.algo == "ring" else {}) | self._site.environment
+        self._forces_ring = head.plan.options["algo"] == "ring" and not self._on_cpu
+        self._unforced = unforced_sizes(head.policy) if self._forces_ring else []
         self._facts: set[tuple[object, ...]] = set()
         self._has_perftest = True
 
@@ -44,7 +58,7 @@ class Rounds:
     def run(self) -> None:
         number = max((whole(reading.labels.get("round")) for reading in self._between), default=0)
         fruitless = 0
-        while fruitless < _MOST_FRUITLESS and (planned := next_round(self._survey(), self._members)):
+        while fruitless < _MOST_FRUITLESS and (planned := next_round(self._survey(), self._members, self._unforced)):
             number, began, hosts = number + 1, time.monotonic(), len(self._members)
             cohorts = [[self._job(group, planned.step, number) for group in cohort] for cohort in planned.cohorts]
             evidence = self._by_torch(cohorts) if self._site.engine == "torch" else self._by_nccl_tests(cohorts)
@@ -61,7 +75,13 @@ class Rounds:
         )
 
     def _job(self, hosts: Sequence[str], step: str, number: int) -> Job:
-        return Job(hosts, step, number, self._ranks, self._site.ops, trains=step == ALL)
+        ops = ("all_reduce",) if step == UNFORCED else self._site.ops
+        return Job(hosts, step, number, self._ranks, ops, trains=step == ALL)
+
+    def _environment(self, step: str) -> dict[str, str]:
+        if step == UNFORCED:
+            return {name: value for name, value in self._site.environment.items() if name != "NCCL_ALGO"}
+        return self._site.environment | ({"NCCL_ALGO": "Ring"} if self._forces_ring else {})
 
     def _keep(self, evidence: Iterable[Measurement]) -> None:
         """NCCL says the same of a host in every round, and once is enough."""
@@ -73,8 +93,9 @@ class Rounds:
                 if (fact := (reading.metric, reading.value, source, labels.get("nic"))) in self._facts:
                     continue
                 self._facts.add(fact)
-            elif self._site.algo == "ring" and not self._on_cpu and reading.metric == "collective.busbw":
-                labels |= {"algo": "ring"} if "NCCL_ALGO" not in self._site.environment else {}
+            elif self._forces_ring and reading.metric in SPEEDS_OF_A_COLLECTIVE:
+                labels.pop("algo", None)
+                labels |= {"algo": "ring"} if labels["op"] in _RINGS and labels["step"] != UNFORCED else {}
             reading.time = reading.time or round(time.time(), 3)
             new.append(reading)
             self._between.add(reading)
@@ -96,11 +117,11 @@ class Rounds:
             ops=list(played[0].ops),
             size_bytes=self._size,
             train=played[0].trains,
-            environment=self._environment,
+            environment=self._environment(step),
             wants_logs=played[0].round == 1,
             nics=self._head.policy.expect.nics,
         )
-        answers = self._head.send(step, hosts, ROUND_SECONDS, work=work)
+        answers = self._head.send(step, hosts, _seconds(played), work=work)
         gone = {host: answer for host, answer in answers.items() if answer.gone}
         self._drop(self._head.lost_among(step, gone, all_went=len(gone) == len(hosts)))
         answered = [(job, [answers[host] for host in job.hosts]) for job in played]
@@ -124,16 +145,18 @@ class Rounds:
         evidence: list[Measurement] = []
         for batch in nccl_tests.batches(cohorts):
             said: dict[str, list[Measurement]] = {job.labels["hosts"]: [] for job in batch}
-            for op in self._site.ops:
+            for op in batch[0].ops:
                 self._head.progress.working(f"round {batch[0].round}", op)
-                arguments = (op, self._size, self._environment, ROUND_SECONDS, self._head.folder.logs)
+                arguments = (op, self._size, self._environment(batch[0].step), _seconds(batch), self._head.folder.logs)
                 for job, readings in zip(batch, nccl_tests.run(self._head.launcher, batch, *arguments), strict=True):
                     said[job.labels["hosts"]] += readings
+            unable = (each for own in said.values() for each in own if each.metric == "probe.outcome")
+            self._drop(outcome.labels["host"] for outcome in unable)
             broken = [job for job in batch if _broke_down(said[job.labels["hosts"]])]
             lost = self._head.lost_among(batch[0].step, {host: Answer() for job in broken for host in job.hosts})
             self._drop(lost)
             evidence += (each for job in batch if lost.isdisjoint(job.hosts) for each in said[job.labels["hosts"]])
-        if (job := cohorts[0][0]).trains and evidence and not _broke_down(evidence):
+        if (job := cohorts[0][0]).trains and evidence and not _broke_down(evidence) and job.hosts[0] in self._members:
             evidence += self._by_torch([[Job(job.hosts, job.step, job.round, job.ranks_per_host, (), trains=True)]])
         return evidence
 

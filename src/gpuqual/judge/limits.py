@@ -1,8 +1,10 @@
 """A policy's limits, and those that an imported report sets for itself."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 
+from gpuqual import hostlist
 from gpuqual.evidence import METRICS, Labels, Measurement, Plan, Readings, area_of, measured
+from gpuqual.judge.fabric.survey import ACROSS, Survey
 from gpuqual.judge.node import Node
 from gpuqual.judge.outcomes import RUN
 from gpuqual.judge.policy import Limit
@@ -11,6 +13,8 @@ from gpuqual.judge.rule import Check, Note, Retake
 from gpuqual.judge.series import grouped, is_large
 
 Ceiling = Callable[[str, Labels], float | None]
+
+SPEEDS_OF_A_COLLECTIVE = ("collective.busbw", "collective.algbw", "collective.time")
 
 # Readings that are poor by design. A limit leaves them out, where the same part has others.
 _POOR_BY_DESIGN: dict[str, dict[str, tuple[str, ...]]] = {
@@ -83,6 +87,9 @@ def judge_limit(limit: Limit, node: Node, ceiling: Ceiling, *, needed: bool) -> 
     area = limit_area(limit)
     out_of_scope = {gpu.index for gpu in node.all_gpus} - {gpu.index for gpu in node.gpus}
     series = [attempts for attempts in limit_subjects(limit, node) if attempts[0].labels.get("gpu") not in out_of_scope]
+    if (node.expect.oversubscription or 1) > 1 and "step" not in limit.where:  # such pairs are slow by design
+        series = [attempts for attempts in series if attempts[0].labels.get("step") != ACROSS]
+    culprits = _slow_hosts(node) if area == "multinode" and series else set()
     if needed:
         yield from _gaps(limit, node, series)
     if not series and needed:
@@ -90,19 +97,23 @@ def judge_limit(limit: Limit, node: Node, ceiling: Ceiling, *, needed: bool) -> 
     missed: dict[tuple[tuple[str, str], ...], list[Measurement]] = {}
     for attempts in series:
         first, last = attempts[0], attempts[-1]
-        highest = ceiling(limit.metric, last.labels)
+        # Another algorithm may reach what this one cannot, unless the limit names it.
+        highest = ceiling(limit.metric, {k: v for k, v in last.labels.items() if k != "algo" or k in limit.where})
         name = _series_name(limit.metric, limit.labels)
         bound = limit.min if limit.min is not None else limit.max
         yield Comparison(area, name, last.metric, last.labels, last.number, last.unit, ceiling=highest, limit=bound)
         if unreachable := list(_unreachable(limit, last.labels, highest)):
             yield from unreachable
+        elif _is_ring_between_hosts(last) and any(_unreachable(limit, {}, ceiling(limit.metric, last.labels))):
+            reason = f"the all-reduce was a ring, which cannot reach the limit {describe(limit)}"
+            yield Gap(area, {}, reason, "Run it without NCCL_ALGO.")
         elif not _meets(limit, last):
-            missed.setdefault(tuple(_blamed(last).items()), []).append(last)
+            missed.setdefault(tuple(_blamed(last, culprits).items()), []).append(last)
         elif not _meets(limit, first):
             message = f"{_reading(node, first)} missed the limit ({describe(limit)}); its retake met it."
             yield INTERMITTENT.warn(_blamed(first), message, area=area, observed=first.value, cites=attempts)
-    for readings in missed.values():
-        yield from _missed(limit, node, readings)
+    for blamed, readings in missed.items():
+        yield from _missed(limit, node, dict(blamed), readings)
 
 
 def _bounds(limit: Limit) -> list[tuple[str, float | None]]:
@@ -118,9 +129,23 @@ def _shortfall(limit: Limit, reading: Measurement) -> float:
     return max(below, 0 if limit.max is None else reading.number - limit.max)
 
 
+def is_about_own_choice(limit: Limit) -> bool:
+    """Whether it covers the all-reduce that NCCL would choose, and so not the rings that a cluster run forces."""
+    labels = limit.labels
+    is_a_speed = limit.metric in SPEEDS_OF_A_COLLECTIVE
+    return is_a_speed and labels.get("op", "all_reduce") == "all_reduce" and not labels.keys() & {"algo", "step"}
+
+
+def _is_ring_between_hosts(reading: Measurement) -> bool:
+    labels = reading.labels
+    return (labels.get("op"), labels.get("algo")) == ("all_reduce", "ring") and labels.get("nodes", "1") != "1"
+
+
 def limit_subjects(limit: Limit, among: Readings) -> list[list[Measurement]]:
     """The readings that the limit is about, each followed by its retake."""
     readings = [each for each in among.find(limit.metric, **limit.labels) if not isinstance(each.value, str)]
+    if is_about_own_choice(limit):
+        readings = [each for each in readings if not (_is_ring_between_hosts(each) and "step" in each.labels)]
     for label, poor in _POOR_BY_DESIGN.get(limit.metric, {}).items():
         paths = grouped(readings, "gpu", "peer", "pci", "direction", "mode").values()
         readings = [each for own in paths for each in [one for one in own if one.labels.get(label) not in poor] or own]
@@ -156,27 +181,35 @@ def _unreachable(limit: Limit, labels: Labels, ceiling: float | None) -> Iterato
         yield UNREACHABLE.fail(blamed, message, area=limit_area(limit), limit=limit.min, ceiling=ceiling)
 
 
-def _missed(limit: Limit, node: Node, readings: list[Measurement]) -> Iterator[Note]:
+def _missed(limit: Limit, node: Node, blamed: Labels, readings: list[Measurement]) -> Iterator[Note]:
     worst = max(readings, key=lambda reading: _shortfall(limit, reading))
     area, gpu = limit_area(limit), worst.labels.get("gpu")
     too_low = limit.min is not None and worst.number < limit.min
     too_slow = too_low and worst.unit.endswith("/s")
     if too_slow and gpu is not None and node.gpu(gpu).is_busy:
-        yield Gap(area, _blamed(worst), "another process was using the GPU, so its low reading proves nothing")
+        yield Gap(area, blamed, "another process was using the GPU, so its low reading proves nothing")
         return
     if too_slow and worst.unit == "GB/s" and "bytes" not in limit.where and not any(map(is_large, readings)):
         reason = f"the sizes stop at {worst.size:,} bytes, too small to judge the limit {describe(limit)}"
-        yield Gap(area, _blamed(worst), reason, "Measure larger sizes, or name `bytes` in the limit's `where`.")
+        yield Gap(area, blamed, reason, "Measure larger sizes, or name `bytes` in the limit's `where`.")
         return
     if too_low and "attempt" not in worst.labels:
         yield Retake(worst.metric, () if gpu is None else (gpu,))
     bound = limit.min if too_low else limit.max
     assert bound is not None
     message = f"{_reading(node, worst)} is {'below' if too_low else 'above'} the limit of {_amount(bound, worst.unit)}."
-    yield MISSED.fail(_blamed(worst), message, area=area, observed=worst.value, limit=bound, cites=readings)
+    yield MISSED.fail(blamed, message, area=area, observed=worst.value, limit=bound, cites=readings)
 
 
-def _blamed(reading: Measurement) -> Labels:
+def _slow_hosts(between: Node) -> set[str]:
+    blame = Survey(between, oversubscription=None, on_cpu=bool(between.plan.options.get("allow_cpu"))).hosts
+    return {host for host in blame.strikes if blame.conviction(host)}
+
+
+def _blamed(reading: Measurement, culprits: Set[str] = frozenset()) -> Labels:
+    """A job with a host that is known to be slow says nothing against its other hosts."""
+    if culprits and (slow := culprits & {*hostlist.names_in(reading.labels.get("hosts", ""))}):
+        return {"host": min(slow)} | reading.labels_among("nic", "op")
     return reading.labels_among("host", "hosts", "gpu", "nic", "op")
 
 

@@ -10,7 +10,7 @@ from gpuqual.judge.results import Comparison, Finding, Report
 from gpuqual.reports.document import Table, figure
 
 _MOST_ROWS = 64  # of one table; the slowest are kept
-_STEPS = {"pairs": "pair", "across": "cross-leaf pair", "leaf": "leaf", "all": "all hosts"}
+_STEPS = {"pairs": "pair", "across": "cross-leaf pair", "leaf": "leaf", "all": "all hosts", "unforced": "unforced"}
 
 
 def tables(report: Report) -> Iterator[Table]:

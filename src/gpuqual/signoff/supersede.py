@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpuqual import hostlist
 from gpuqual.evidence import Measurement, Plan, Readings, area_of, measured
+from gpuqual.signoff.rounds import after_retest
 
 # The labels that say what was tested. Sizes, attempts and the like do not, so a sweep is replaced as a whole.
 _SUBJECT = (
@@ -14,7 +14,7 @@ _SUBJECT = (
     "tune mode memory name"
 ).split()
 _STATES = ("inventory", "health")  # here no reading can mean no fault, so a live run replaces the whole area
-_FROM_THE_KERNEL_LOG = ("kernel.xid", "kernel.sxid", "kernel.init_failed")
+_FROM_THE_KERNEL_LOG = ("kernel.xid", "kernel.sxid", "kernel.init_failed", "kernel.amdgpu")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ def superseded(earlier: Sequence[Measurement], later: Later) -> list[Measurement
         newer = [each for each in newer if _subject(each) not in held or area_of(each) in later.failed]
     elif earlier and newer:
         earlier = [*_renumbered(earlier, later), *_unnamed_and_gone(earlier, later)]
+        if later.plan.command == "cluster" and "multinode" not in later.plan.excluded:
+            earlier, newer = after_retest(earlier, newer, set(later.plan.hosts))
     replacing = _Replacing(later, Readings(newer))
     return [*(each for each in earlier if not replacing.replaces(each)), *newer]
 
@@ -56,10 +58,8 @@ class _Replacing:
         plan, area, gpu = self._later.plan, area_of(old), old.labels.get("gpu")
         if area in plan.excluded or area not in self._areas or (plan.gpus and gpu and gpu not in plan.gpus):
             return False
-        if area == "multinode" and plan.command == "cluster":  # its pairs are not the earlier run's
-            return not {*plan.hosts}.isdisjoint(
-                hostlist.names_in(old.labels.get("hosts") or old.labels.get("host", ""))
-            )
+        if area == "multinode" and plan.command == "cluster":  # after_retest has dealt with jobs of several hosts
+            return "hosts" not in old.labels and old.labels.get("host") in plan.hosts
         if old.metric in _FROM_THE_KERNEL_LOG:
             return self._read_kernel_log and not self._later.yields
         if old.metric == "probe.outcome" and "probe" not in old.labels:

@@ -50,13 +50,10 @@ class Kubernetes(Launcher):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
+        if not site.image:
+            raise UsageError("--launcher kubernetes needs --image; the Containerfile builds one")
         self._run = self._step = ""
         self._places: dict[str, int] = {}
-
-    def check(self) -> None:
-        super().check()
-        if not self.site.image:
-            raise UsageError("--launcher kubernetes needs --image; the Containerfile builds one")
 
     def _kubectl(self, *arguments: str, given: str = "") -> str:
         namespace = ["--namespace", self.site.namespace] if self.site.namespace else []
@@ -182,14 +179,16 @@ class Kubernetes(Launcher):
                 except UsageError as error:  # the API server may be back at the next look
                     listener.hear(LAUNCHER, f"{error}\n")
                     continue
-                ended = []
+                ended, running = [], []
                 for pod in pods:
                     if host := waiting.get(place := pod["metadata"]["labels"][_PLACE]):
                         if _has_ended(pod, time.monotonic() - began):
                             ended.append((waiting.pop(place), pod))
                         elif _holds(pod, "Ready"):
-                            listener.alive(host)
+                            running.append(host)
                 self._fetch(ended, listener)
+                for host in running:  # only now: a thousand logs take longer to fetch than a host may be silent
+                    listener.alive(host)
         finally:
             self._clear()
 

@@ -3,12 +3,14 @@
 import math
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuqual import hostlist
 from gpuqual.cluster.launchers import processes
@@ -22,6 +24,15 @@ _HOLDER = (
     "import os, sys; print(os.environ['SLURM_JOB_ID'], os.environ['SLURM_JOB_NODELIST'], flush=True); sys.stdin.read()"
 )
 _UNUSABLE = re.compile(r"^(down|drain|drng|fail|inval|futr|unk|boot)|\*$")
+_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,(]+)??:(\d+)(?=[(,]|$)")
+# srun takes these from a batch script as its own options, and would give each task a share of its node.
+_SHARES = "GPUS GPUS_PER_TASK GPUS_PER_SOCKET NTASKS_PER_GPU TRES_PER_TASK GPU_BIND TRES_BIND CPUS_PER_TASK".split()
+
+
+class _Node(NamedTuple):
+    state: str
+    gpus: int
+    reason: str
 
 
 class Slurm(TaggingLauncher):
@@ -33,7 +44,12 @@ class Slurm(TaggingLauncher):
         super().__init__(site)
         self._job = os.environ.get("SLURM_JOB_ID", "")
         # The user's options are for the allocation, unless there is one already.
-        self._step_arguments = site.launcher_arguments if self._job else ()
+        on_node = os.environ.get("SLURM_GPUS_ON_NODE")
+        gpus = [f"--gres=gpu:{on_node}"] if on_node and not self._has_option("--gres", "--gpus", "-G") else []
+        self._step_arguments = (*gpus, *site.launcher_arguments) if self._job else ()
+
+    def _has_option(self, *starts: str) -> bool:
+        return any(argument.startswith(starts) for argument in self.site.launcher_arguments)
 
     def default_hosts(self) -> list[str]:
         if self._job:
@@ -54,11 +70,18 @@ class Slurm(TaggingLauncher):
             self.refused = {host: f"it is not in job {self._job}" for host in hosts if host not in held}
             yield list(hosts)
             return
-        self.refused = self._unusable(hosts)  # salloc would wait for ever for one of them
+        nodes = self._nodes(hosts)
+        # A step gets none of the GPUs that its job holds merely by being exclusive, so they are asked for.
+        counts = sorted((node.gpus for node in nodes.values() if node.gpus), reverse=True)
+        gpus = statistics.mode(counts) if counts and not self._has_option("--gres", "--gpus", "-G") else 0
+        # salloc would wait for ever for one of these.
+        self.refused = {host: why for host in hosts if (why := _why_unusable(nodes.get(host), gpus))}
         if not (usable := [host for host in hosts if host not in self.refused]) and hosts:
             yield list(hosts)
             return
         which = [f"--nodelist={hostlist.fold(usable)}"] if usable else []
+        which += [f"--gres=gpu:{gpus}"] if gpus else []
+        which += [] if self._has_option("--mem") else ["--mem=0"]  # all of it
         request = [
             *("salloc", "--job-name=gpuqual", "--exclusive", "--no-kill", f"--time={math.ceil(seconds / 60)}"),
             *(f"--nodes={len(usable) or self.site.nodes}", *which, *self.site.launcher_arguments),
@@ -81,20 +104,32 @@ class Slurm(TaggingLauncher):
                 with suppress(subprocess.TimeoutExpired):
                     salloc.communicate(timeout=10)  # the job then counts as completed, not cancelled
 
-    def _unusable(self, hosts: Sequence[str]) -> dict[str, str]:
-        listed = processes.ask(["sinfo", "--all", "--Node", "--noheader", "--format=%N %t %E"]) if hosts else ""
-        states = {words[0]: words[1:] for line in listed.splitlines() if len(words := line.split(maxsplit=2)) == 3}
-        refused = {host: "Slurm knows no such node" for host in hosts if host not in states}
-        for host in hosts:
-            if host in states and _UNUSABLE.search(states[host][0]):
-                refused[host] = "Slurm has it as {} ({})".format(*states[host])
-        return refused
+    def _nodes(self, hosts: Sequence[str]) -> dict[str, _Node]:
+        """These hosts, or with none given, the partition's."""
+        listed = processes.ask(["sinfo", "--all", "--Node", "--noheader", "--format=%N %P %t %G %E"])
+        asked = [each.partition("=")[2] for each in self.site.launcher_arguments if each.startswith("--partition=")]
+        wanted, nodes = set(hosts), {}
+        for name, partition, state, gres, reason in re.findall(r"^(\S+) (\S+) (\S+) (\S+) (.*)$", listed, re.MULTILINE):
+            is_asked = partition.rstrip("*") in asked[-1].split(",") if asked else partition.endswith("*")
+            if name in wanted or (is_asked and not wanted):
+                nodes[name] = _Node(state, sum(map(int, _GPUS.findall(gres))), reason)
+        return nodes
 
     def _srun(self, hosts: Sequence[str], tasks_per_host: int, scratch: Path, *options: str) -> list[str]:
+        unset = [word for name in _SHARES if f"SLURM_{name}" in os.environ for word in ("-u", f"SLURM_{name}")]
         return [
+            *(["env", *unset] if unset else []),
             *("srun", f"--jobid={self._job}", f"--nodes={len(hosts)}", f"--nodelist={host_file(hosts, scratch)}"),
             *(f"--ntasks={len(hosts) * tasks_per_host}", f"--ntasks-per-node={tasks_per_host}", "--distribution=block"),
-            *("--overlap", "--whole", "--cpu-bind=none", "--input=none", *options, *self._step_arguments),
+            *(
+                "--overlap",
+                "--whole",
+                "--cpu-bind=none",
+                "--input=none",
+                "--export=ALL",
+                *options,
+                *self._step_arguments,
+            ),
         ]
 
     def command(self, hosts: Sequence[str], agent: list[str], scratch: Path) -> list[str]:
@@ -107,3 +142,11 @@ class Slurm(TaggingLauncher):
         plugin = f"--mpi={os.environ.get('SLURM_MPI_TYPE', 'pmix')}"
         settings = [f"{name}={value}" for name, value in environment.items()]
         return [*self._srun(hosts, ranks_per_host, scratch, plugin, "--kill-on-bad-exit=1"), "env", *settings]
+
+
+def _why_unusable(node: _Node | None, gpus: int) -> str | None:
+    if node is None:
+        return "Slurm knows no such node"
+    if _UNUSABLE.search(node.state):
+        return f"Slurm has it as {node.state} ({node.reason})"
+    return f"Slurm has {node.gpus} GPUs on it, and {gpus} on the others" if node.gpus < gpus else None

@@ -1,6 +1,7 @@
 """ssh, through ClusterShell, with the user's own configuration and host keys."""
 
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,18 @@ from typing import Any
 from gpuqual.cluster.launchers.launcher import TICK_SECONDS, Launcher, Listener
 from gpuqual.cluster.launchers.mpi import mpirun_job
 from gpuqual.cluster.launchers.processes import allow_many_files
+from gpuqual.errors import UsageError
 
 _CONNECT_SECONDS = 20
 
 
 class Ssh(Launcher):
     program = "ssh"
+
+    def check(self) -> None:
+        super().check()
+        if self.site.engine == "nccl-tests" and not shutil.which("mpirun"):
+            raise UsageError("--engine nccl-tests over ssh needs mpirun, which is not on the PATH")
 
     def address(self, host: str, by_ssh: str) -> str:
         return by_ssh or host

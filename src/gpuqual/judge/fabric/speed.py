@@ -75,9 +75,7 @@ _TIMING_SLACK = 1.1
 def _job(fabric: Fabric, labels: Labels) -> Job | None:
     nodes = whole(labels.get("nodes"))
     ranks = whole(labels.get("ranks")) or nodes * (fabric.network(labels.get("hosts")).gpus or 0)
-    forced = fabric.plan.options.get("algo") if fabric.plan.live else None
-    algo = labels.get("algo") or (forced if forced == "ring" else None)
-    return Job(labels.get("op"), nodes, ranks, algo) if ranks >= nodes > 1 else None
+    return Job(labels.get("op"), nodes, ranks, labels.get("algo")) if ranks >= nodes > 1 else None
 
 
 def ceiling_of(fabric: Fabric, metric: str, labels: Labels) -> float | None:

@@ -15,6 +15,7 @@ from gpuqual.judge.peers import Band
 
 # The `step` label: hosts tried in pairs; all pairs between two leaves at once; a whole leaf; all healthy hosts.
 PAIRS, ACROSS, LEAF, ALL = "pairs", "across", "leaf", "all"
+UNFORCED = "unforced"  # and last, where a limit is about it, an all-reduce by NCCL's own choice of algorithm
 NO_LEAF = ""
 
 _GPU_BAND = Band(0.10, 0.15)  # healthy rings lie between 91% and 96% of the wire

@@ -120,6 +120,10 @@ def test_less_than_a_large_checked_all_reduce_of_all_gpus_proves_nothing(reading
 def test_a_speed_that_nothing_judges_passes_with_a_warning():
     report = one_node([*gpus(name="NVIDIA L40S"), *run(14)])
     assert (report.verdict, codes(report, "warn")) == ("PASS", ["nccl.uncompared"])
+    names = dict.fromkeys("abc", "NVIDIA L40S") | {"d": "NVIDIA L4"}
+    fleet = [each for host, name in names.items() for each in (*gpus(name=name, host=host), *run(14, host=host))]
+    findings = one_node(fleet, command="import", hosts=names).findings
+    assert [each.labels for each in findings if each.code == "nccl.uncompared"] == [{"host": "d"}]
 
 
 def test_a_slow_reading_on_a_busy_gpu_is_missing_and_on_a_cpu_is_no_fault():

@@ -2,12 +2,13 @@
 
 import os
 import random
+import resource
 import subprocess
 
 import pytest
 
 from benchmarks.localisation import Fabric, even_leaves, play_out
-from gpuqual.cluster import jobs, nccl_tests, wire
+from gpuqual.cluster import agent, jobs, nccl_tests, wire
 from gpuqual.cluster.exchange import SILENCE_SECONDS, Answer, Exchange
 from gpuqual.cluster.launchers import Kubernetes, Mpi, Slurm
 from gpuqual.cluster.launchers.processes import last_words
@@ -234,6 +235,16 @@ def test_over_a_stand_in_for_ssh_hosts_that_answer_are_kept_and_the_rest_named(t
     assert (result.code, finding["labels"]) == (1, {"host": "down"})
     assert finding["message"].endswith("Connection refused")
     assert {each["labels"]["host"] for each in result.json["measurements"] if each["metric"] == "host.kernel"} == {"up"}
+
+
+def test_an_agent_may_open_a_socket_for_each_of_a_thousand_ranks(capfd):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before[1] - 1, before[1]))
+    try:
+        agent.serve(wire.Order(step=wire.PING, hosts=["a"], seconds=60, plan=plan(), policy=Policy()), "a")
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == before[1]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def test_an_agent_of_another_version_only_says_so():

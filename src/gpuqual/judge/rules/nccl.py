@@ -1,12 +1,14 @@
 """Collectives over the GPUs of one node."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from gpuqual.evidence import Labels
+from gpuqual.evidence import Labels, Measurement
 from gpuqual.hardware import collectives
 from gpuqual.judge import collective_runs as runs
 from gpuqual.judge.collective_runs import AGAINST_HEALTHY, Run, rate_text, size_text
-from gpuqual.judge.node import Node
+from gpuqual.judge.node import Fleet, Node
+from gpuqual.judge.peers import QUORUM
 from gpuqual.judge.results import Comparison, Finding, Gap
 from gpuqual.judge.rule import Check, Implausible, Inapplicable, Note, Proven, Retake, Rules
 
@@ -110,24 +112,40 @@ def faster_than_the_links(node: Node) -> Iterator[Implausible]:
             yield Implausible(reading, "exceed what the GPUs' links can carry", most)
 
 
+def _usual(node: Node, run: Run) -> float | None:
+    link, has_mesh = _link(node), any(gpu.model and gpu.model.link_kind == "xgmi" for gpu in node.gpus)
+    fewest = _WHOLE_BOARD if has_mesh else _HALF_BOARD
+    return collectives.node_healthy(run.op, link) if link and run.ranks >= fewest else None
+
+
+def _uncompared(node: Node, top: Measurement) -> Finding:
+    message = f"The all-reduce's {rate_text(top.number)} was not judged: nothing says what these GPUs should give."
+    return UNCOMPARED.warn(node.labels, message, observed=top.number, cites=[top])
+
+
+def without_sisters(fleet: Fleet) -> Iterator[Finding]:
+    """Enough hosts that ran alike are judged against each other, by fleet.slow."""
+    alike = defaultdict(list)
+    for node in fleet.nodes if len(fleet.plan.hosts) >= QUORUM else ():
+        for run in runs.runs_in(node):
+            if run.top and run.op == "all_reduce" and run.is_large(False) and not (node.is_cpu or _usual(node, run)):
+                name = next((gpu.name for gpu in node.gpus), None) or node.host
+                alike[name, run.ranks, run.top.size, run.top.labels.get("algo")].append((node, run.top))
+    return (_uncompared(*each) for own in alike.values() if len(own) < QUORUM for each in own)
+
+
 def _speed(node: Node, run: Run) -> Iterator[Note]:
     if not (run.top and run.is_large(node.is_cpu)):
         return
-    top, link = run.top, _link(node)
-    has_mesh = any(gpu.model and gpu.model.link_kind == "xgmi" for gpu in node.gpus)
-    fewest = _WHOLE_BOARD if has_mesh else _HALF_BOARD
-    usual = collectives.node_healthy(run.op, link) if link and run.ranks >= fewest else None
+    top, usual = run.top, _usual(node, run)
     healthy = collectives.at_size(usual, top.size, run.ranks) if usual else None
     can_fail = healthy is not None and run.op == "all_reduce" and run.ranks >= _WHOLE_BOARD
     limit = healthy * (1 - AGAINST_HEALTHY.fail) if healthy and can_fail else None
     most = ceiling(node, top.metric, run.labels)
     yield Comparison("nccl", str(run), top.metric, top.labels, top.number, top.unit, most, healthy, limit=limit)
     if healthy is None:
-        if run.op == "all_reduce" and not node.is_cpu:
-            message = (
-                f"The all-reduce's {rate_text(top.number)} was not judged: nothing says what these GPUs should give."
-            )
-            yield UNCOMPARED.warn(node.labels, message, observed=top.number, cites=[top])
+        if run.op == "all_reduce" and not node.is_cpu and len(node.plan.hosts) < QUORUM:
+            yield _uncompared(node, top)
         return
     said = f"The {run} of {run.ranks} GPUs gave {{}} at {size_text(top.size)}; healthy nodes give {healthy:,.0f}"
     severity = AGAINST_HEALTHY.severity(1 - top.number / healthy)
@@ -205,4 +223,4 @@ def collectives_of_a_node(node: Node) -> Iterator[Note]:
         yield Proven("nccl", f"all-reduce {rate_text(best.top.number)} at {size}, every value checked")
 
 
-RULES = Rules(node=[collectives_of_a_node], screens=[faster_than_the_links], ceiling=ceiling)
+RULES = Rules(node=[collectives_of_a_node], fleet=[without_sisters], screens=[faster_than_the_links], ceiling=ceiling)

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import pytest
-
 from gpuqual.evidence import store
 from tests.standin import install
 from tests.support.cli import gpuqual
@@ -18,12 +16,8 @@ def complaints(folder):
     return failures + invalid + [report["verdict"]] * (report["verdict"] != "PASS")
 
 
-@pytest.mark.parametrize("folder", RECORDED, ids=[folder.name for folder in RECORDED])
-def test_a_real_gpus_run_still_passes(folder):
-    assert complaints(folder) == []
-
-
-def test_the_replay_would_object(tmp_path):
+def test_every_recorded_run_passes_where_a_slow_gpus_would_not(tmp_path):
+    assert [(folder.name, found) for folder in RECORDED if (found := complaints(folder))] == []
     node = install("pcie-a100", tmp_path, gpus=1, nics=0, every_gpu={"memory_share": 0.3})
     node.gpuqual("run", "--only", "memory", "-o", tmp_path / "run")
     assert complaints(tmp_path / "run") == ["memory.slow", "FAIL"]

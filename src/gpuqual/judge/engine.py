@@ -25,7 +25,9 @@ from gpuqual.judge.waivers import Waivers
 
 MOST_HOSTS_IN_FULL = 64  # a larger fleet's report holds digests, and what its findings cite
 _BETWEEN_HOSTS = "multinode"
-_KEPT_BETWEEN_HOSTS = ("collective.busbw", "fabric.leaf")
+_KEPT_BETWEEN_HOSTS = frozenset(
+    "collective.busbw collective.wrong collective.transport collective.gdr rdma.bandwidth fabric.leaf".split()
+)
 _SEVERITIES = ("fail", "warn", "info")
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from turns import Row, in_turns, show
 
 from gpuqual.apps import suite, timing
+from gpuqual.apps.field import Field
 from gpuqual.apps.shallow_sea import MARGIN
 from gpuqual.apps.sound_wave import SPEED_SQUARED
 from gpuqual.apps.workload import Kernels, Size, Workload
@@ -52,6 +53,11 @@ WITH_PEERS: dict[str, Callable[..., list[Array]]] = {
     "shallow_sea": lambda state: [state],
     "atom_pairs": lambda x, v: [x, v, np.zeros_like(x)],
 }
+# The table of a workload that gathers, and the array that it gathers from.
+GATHERS: dict[str, Callable[..., tuple[Field, Field]]] = {
+    "graph_solve": lambda workload: (workload.columns, workload.results[0]),
+    "lattice_list": lambda workload: (workload.sources, workload.results[0]),
+}
 
 
 def build_peers() -> ctypes.CDLL:
@@ -84,6 +90,19 @@ def against_c(workload: Workload, ours: Callable[[], float], peers: ctypes.CDLL,
     return Row(workload.name, "GFLOP/s", "C with OpenMP", [(gigaflop / a, gigaflop / b) for a, b in pairs])
 
 
+def gathers_alone(workload: Workload, triad: Callable[[], float], peers: ctypes.CDLL, rounds: int) -> Row:
+    """The share that the workload would have if all but its gathers took no time."""
+    table, values = (field.read() for field in GATHERS[workload.name](workload))
+
+    def in_c() -> float:
+        began = time.perf_counter()
+        for _ in range(workload.steps):
+            peers.gather(ctypes.c_size_t(table.size), *(ctypes.c_void_p(a.ctypes.data) for a in (table, values)))
+        return suite.gigabytes(workload) / (time.perf_counter() - began)
+
+    return Row(f"{workload.name}: only its gathers, in C", "GB/s", "triad", in_turns(in_c, triad, rounds), 0)
+
+
 def rows(device: Device, names: list[str], rounds: int) -> Iterator[Row]:
     streams, peers = Streams(device, beyond_cache_bytes(device) // 2**21 * 2**20), build_peers()
 
@@ -109,6 +128,8 @@ def rows(device: Device, names: list[str], rounds: int) -> Iterator[Row]:
                 yield Row(name, "GFLOP/s", f"{workload.dtype} FMA", [(gigaflop / a, b) for a, b in turns], 0)
             if name in WITH_PEERS:
                 yield against_c(workload, ours, peers, rounds)
+            if name in GATHERS:
+                yield gathers_alone(workload, triad, peers, rounds)
 
 
 def _stopwatch(workload: Workload) -> Callable[[], float]:

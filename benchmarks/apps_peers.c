@@ -106,3 +106,15 @@ void atom_pairs(int n, int steps, double* x, double* v, double* force) {
         for (int i = 0; i < 3 * atoms; i++) v[i] += dt / 2 * force[i];
     }
 }
+
+// Not a solver: only the gathers that graph_solve or lattice_list makes in one step, by the workload's own table.
+double gather(size_t count, const int* table, const double* values) {
+    double sum = 0;
+#pragma omp parallel for reduction(+ : sum)
+    for (size_t i = 0; i < count / 8; i++) {
+        const int* at = table + 8 * i;
+        sum += ((values[at[0]] + values[at[1]]) + (values[at[2]] + values[at[3]])) +
+               ((values[at[4]] + values[at[5]]) + (values[at[6]] + values[at[7]]));
+    }
+    return sum;
+}

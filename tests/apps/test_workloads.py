@@ -17,7 +17,7 @@ FAULTS = {
     "heat_cube": ("diffuse", "0.14f", "0.1414f", "solution"),
     "lattice_box": ("stream_and_collide", "1 / 0.8f", "1 / 0.808f", "solution"),
     "mri_sum": ("add_waves", "index < SAMPLES", "index < SAMPLES - (step == 0)", "solution"),
-    "atom_pairs": ("forces", "48 * force", "48.48 * force", "energy"),
+    "atom_pairs": ("forces", "48 * sum", "48.48 * sum", "energy"),
     "vortex_fft": ("advance", "VISCOSITY 0.01", "VISCOSITY 0.0101", "solution"),
     "random_rings": ("draw", "-2 * log", "-2.02 * log", "counts"),
     "shock_tube": ("advance", "+= a.pressure + b.pressure", "+= 1.01 * (a.pressure + b.pressure)", "solution"),
@@ -53,11 +53,11 @@ def test_a_wrong_neighbour_along_the_flow_is_found_in_the_table():
     with cpu_device() as device:
         workload = LatticeList(device, LatticeList.test_size)
         workload.prepare()
-        table = workload._sources.read()
+        table = workload.sources.read()
         heights = workload._sites[0] // workload.n % workload.n
         a, b = np.flatnonzero(heights == 3)[:2]
         table[0, 0, [a, b]] = table[0, 0, [b, a]]
-        device.write(workload._sources.buffer, table)
+        device.write(workload.sources.buffer, table)
         assert failed_checks(workload) == ["neighbours"]
 
 

@@ -36,9 +36,11 @@ typedef u32 uvec __attribute__((ext_vector_type(WIDTH)));
 // Streaming spares reading a cache line before it is written, but is slow for part of a line.
 #define PUT(pointer, value) (sizeof(vec) >= 64 ? (void)STREAM_STORE(pointer, value) : (void)(*(pointer) = (value)))
 #define PREFETCH(pointer) __builtin_prefetch(pointer)
+#define PREFETCH_FAR(pointer) __builtin_prefetch(pointer, 0, 2)  // into the second cache, for what is not needed yet
 #else
 #define PUT(pointer, value) (*(pointer) = (value))
 #define PREFETCH(pointer) (void)(pointer)
+#define PREFETCH_FAR PREFETCH
 #endif
 
 #if GROUP == 1
@@ -54,6 +56,12 @@ DEVICE vec root(vec v) {
     EACH(lane, WIDTH) v[lane] = __builtin_sqrt(v[lane]);  // PoCL's sqrt() is a library call
     return v;
 #endif
+}
+
+DEVICE real sum_of_lanes(vec v) {
+    real sum = 0;
+    EACH(lane, WIDTH) sum += LANE(v, lane);
+    return sum;
 }
 
 DEVICE int wrap(int i, int n) { return i < 0 ? i + n : i >= n ? i - n : i; }
@@ -79,7 +87,7 @@ DEVICE vec around(GLOBAL const vec* row, int x, int shift) {
 // The largest power of two that divides n, up to `most`.
 #define POWER_IN(n, most) (((n) | (most)) & -((n) | (most)))
 #define TILE_X POWER_IN(ACROSS, 32)
-#define TILE_Y POWER_IN(N, IS_CPU ? 32 : GROUP / 32)
+#define TILE_Y POWER_IN(N, IS_CPU ? 64 : GROUP / 32)
 
 typedef struct {
     int x, y, z;

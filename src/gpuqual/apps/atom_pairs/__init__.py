@@ -17,6 +17,7 @@ class AtomPairs(Workload):
     test_size, full_size = Size(8, 100), Size(40, 250)
     bytes_per_unit, flop_per_unit = 0, 20
     gpu_depths = (16, 8, 32)
+    cpu_vector_bytes = None
 
     @property
     def edge(self) -> int:
@@ -37,7 +38,7 @@ class AtomPairs(Workload):
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
         columns = self.edge // self.width
-        forces = kernels.threads("forces", columns * kernels.tuning.depth, self._x, self._shares)
+        forces = kernels.threads("forces", self.edge * kernels.tuning.depth, self._x, self._shares)
         begin, end = (
             kernels.threads("kick_and_drift", 3 * columns, self._shares, self._x, self._v, TIME_STEP / 2, drift)
             for drift in (TIME_STEP, 0.0)
@@ -54,5 +55,5 @@ class AtomPairs(Workload):
         yield Residual("momentum", np.abs(v.sum(axis=1)).max() / np.abs(v).sum(), 1e-10)
 
     def _potential(self, kernels: Kernels, x: Field) -> float:
-        kernels.threads("potential", self.edge // self.width, x, self._energy)()
+        kernels.threads("potential", self.edge, x, self._energy)()
         return self._energy.total()

@@ -35,9 +35,10 @@ class GraphSolve(Workload):
         rows, random = self.edge, np.random.default_rng(8)
         self._keys = (random.integers(0, rows, (PERMUTATIONS, 3, 2)) | [0, 1]).tolist()
         self._solution = random.uniform(-1, 1, rows)
+        self.columns = self.constant((rows, ROW), lambda some: np.column_stack(list(self._neighbours(some))), np.int32)
         self._matrix = (
             self.constant((rows + 1,), lambda some: ROW * np.arange(some.start, some.stop), np.int32),
-            self.constant((rows, ROW), lambda some: np.column_stack(list(self._neighbours(some))), np.int32),
+            self.columns,
             self.constant((rows, ROW), lambda _: np.array([DIAGONAL] + [-1] * (ROW - 1))),
         )
         self._b = self.constant((rows,), self._right_side)

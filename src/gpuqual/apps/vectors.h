@@ -87,14 +87,14 @@ DEVICE vec around(GLOBAL const vec* row, int x, int shift) {
 // The largest power of two that divides n, up to `most`.
 #define POWER_IN(n, most) (((n) | (most)) & -((n) | (most)))
 #define TILE_X POWER_IN(ACROSS, 32)
-#define TILE_Y POWER_IN(N, IS_CPU ? 64 : GROUP / 32)
+#define TILE_Y (IS_CPU ? N : POWER_IN(N, GROUP / 32))
 
 typedef struct {
     int x, y, z;
 } Place;
 
 // Where a thread begins its walk of DEPTH cells along z in a cube. Threads go tile by tile, so that the rows above and
-// below are in the cache.
+// below are in the cache. A CPU's tile is a whole plane: its prefetchers gain more from that than its caches lose.
 DEVICE Place place_in_cube(u32 thread) {
     const u32 tiles = ACROSS / TILE_X, layers = N / DEPTH, tile = thread / (TILE_X * TILE_Y);
     Place place;

@@ -27,7 +27,7 @@ FAULTS = {
     "penta_batch": ("solve", "a[4] * scale", "1.01 * a[4] * scale", "solution"),
     "halo_tiles": ("unpack", "from_neighbour(axis, 1)", "from_neighbour(axis, axis == 2 ? -1 : 1)", "solution"),
     "lattice_list": ("stream_and_collide", "GRAVITY 1e-5", "GRAVITY 1.01e-5", "solution"),
-    "shallow_sea": ("advance", "CORIOLIS * mean_u", "1.01 * CORIOLIS * mean_u", "solution"),
+    "shallow_sea": ("advance", "(west + east)", "1.01 * (west + east)", "solution"),
     "block_lines": ("solve", "* next[c]", "* next[c] * 1.01", "solution"),
 }
 SHORTER = {"shallow_sea": Size(64, 150), "penta_batch": Size(64, 4), "penta_sweep": Size(32, 10)}

@@ -19,7 +19,7 @@ class ShallowSea(Workload):
     dtype = "fp64"
     test_size, full_size = Size(512, 150), Size(8192, 1000)
     bytes_per_unit, flop_per_unit = 48, 22
-    gpu_depths, cpu_depths = (16, 8, 32), (4, 2, 8)
+    gpu_depths, cpu_depths = (16, 8, 32), (64, 32, 128)
 
     @property
     def units(self) -> int:

@@ -34,11 +34,8 @@ def resume(folder):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_can_be_resumed(tmp_path, how):
-    def restore_ctrl_c():  # a background job inherits it ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     command = [*PROGRAM, "--only", "memory", "-o", tmp_path]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, preexec_fn=restore_ctrl_c) as process:
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
         try:
             eventually(lambda: len(list(tmp_path.glob("logs/pids*"))) == 3)
             rival = resume(tmp_path)

@@ -109,6 +109,7 @@ def _root(
 
 
 def _stop_like_ctrl_c(*signals: signal.Signals) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job inherits it ignored
     for number in signals:
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)

@@ -93,7 +93,7 @@ def ceiling(fleet: Fleet, metric: str, labels: Labels) -> float | None:
 def _typical_pairs(survey: Survey) -> list[Run]:
     """For each collective, the live pair that stands for all: the others are judged against it."""
     alike = defaultdict(list)
-    for run in survey.runs:
+    for run in filter(survey.shows_the_network, survey.runs):
         if run.labels.get("step") == PAIRS and run.top and not run.stopped:
             alike[kind_of(run)].append((abs(run.top.number - survey.gauges[kind_of(run)].rate), run))
     return [min(runs, key=lambda entry: entry[0])[1] for runs in alike.values()]

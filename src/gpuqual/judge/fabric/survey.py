@@ -78,6 +78,10 @@ class Survey:
         self._meetings = self._meetings_at(PAIRS)
         self.gauges = _gauges(self._meetings)
 
+    def shows_the_network(self, run: Run) -> bool:
+        """gloo's other collectives use a link both ways at once or in turn, by chance, which can halve their rate."""
+        return not self.on_cpu or run.op == "all_reduce" or not run.rate
+
     def leaf_of(self, host: str) -> str:
         return self.leaf.get(host, NO_LEAF)
 
@@ -157,7 +161,7 @@ class Survey:
 
     def _meetings_at(self, step: str) -> dict[tuple[str, Pair], list[Run]]:
         meetings = defaultdict(list)
-        for run in self.runs:
+        for run in filter(self.shows_the_network, self.runs):
             # An imported run between two hosts is a trial of them too, if it went well enough to compare.
             imported = step == PAIRS and "step" not in run.labels and run.is_large(False) and not run.stopped
             if (imported or run.labels.get("step") == step) and run.nodes == 2 and (pair := _pair(run.labels)):

@@ -6,7 +6,7 @@ import pytest
 
 from gpuqual.apps import suite
 from gpuqual.evidence import measured
-from gpuqual.judge.engine import retakes
+from gpuqual.judge.hearing import retakes
 from gpuqual.judge.policy import Policy
 from gpuqual.reports import apps
 from tests.support.evidence import codes, judged, on_host, plan, status

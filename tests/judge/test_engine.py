@@ -3,7 +3,7 @@
 import pytest
 
 from gpuqual.evidence import measured
-from gpuqual.judge import engine
+from gpuqual.judge import hearing
 from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Implausible, Inapplicable, Proven, Rules
 from tests.support.evidence import codes, judged, status
@@ -28,7 +28,7 @@ def one_rule(monkeypatch):
     def ceiling(node, metric, labels):
         return CEILING if metric == "memory.bandwidth" else None
 
-    monkeypatch.setattr(engine, "ALL_RULES", [Rules([_memory], [_above_ceiling], ceiling=ceiling)])
+    monkeypatch.setattr(hearing, "ALL_RULES", [Rules([_memory], [_above_ceiling], ceiling=ceiling)])
 
 
 def triad(value=1500, gpu=0, **labels):
@@ -159,7 +159,7 @@ def test_no_scope_leaves_out_a_failure_to_find_the_devices():
 
 
 def test_multinode_clears_only_the_hosts_of_jobs_that_passed(monkeypatch):
-    monkeypatch.setattr(engine, "ALL_RULES", [Rules(fleet=[lambda _: [Proven("multinode", "measured")]])])
+    monkeypatch.setattr(hearing, "ALL_RULES", [Rules(fleet=[lambda _: [Proven("multinode", "measured")]])])
     pairs = [measured("collective.busbw", rate, nodes=2, hosts=hosts) for hosts, rate in {"a,b": 9, "c,d": 1}.items()]
     report = judged(pairs, "multinode", hosts="abcde", policy=limit("collective.busbw", "min = 5", "nodes = 2"))
     assert (report.verdict, [host.host for host in report.hosts if host.verdict == "PASS"]) == ("FAIL", ["a", "b"])

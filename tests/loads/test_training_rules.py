@@ -3,7 +3,7 @@ import math
 import pytest
 
 from gpuqual.evidence import measured
-from gpuqual.judge.engine import retakes
+from gpuqual.judge.hearing import retakes
 from gpuqual.judge.policy import Policy
 from tests.support.evidence import codes, judged, on_host, plan, status
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from datetime import date
 
 from gpuqual import hostlist
 from gpuqual.cluster import preflight, wire
@@ -12,13 +11,13 @@ from gpuqual.cluster.rounds import Rounds
 from gpuqual.evidence import NO_HOST, Measurement, Plan, Readings, area_of, measured, store
 from gpuqual.formats.fabric_map import Attachment
 from gpuqual.hardware.catalogue import find_model
-from gpuqual.judge.engine import judge
 from gpuqual.judge.fabric.network import spans_hosts
 from gpuqual.judge.fabric.setup import PREFLIGHT, absent_hosts
 from gpuqual.judge.limits import UNREACHABLE
 from gpuqual.judge.results import Report
 from gpuqual.probes.probe import Probe
 from gpuqual.probes.schedule import DISCOVERY
+from gpuqual.runner.judging import judge_today
 from gpuqual.runner.request import probes_of, settings_of
 
 _USUAL_GPUS = 8
@@ -82,7 +81,7 @@ class Campaign:
         return between, done
 
     def _judged(self) -> Report:
-        return judge(store.load(self._head.folder.path), self._head.policy, date.today())
+        return judge_today(store.load(self._head.folder.path), self._head.policy)
 
     def _check_nodes(self, step: str, members: dict[str, Member]) -> dict[str, Member]:
         """Run what is left of the node checks; at the end, that is the counters again, for what the fabric raised."""

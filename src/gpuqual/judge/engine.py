@@ -1,89 +1,39 @@
 """Evidence and a policy in, a report out. Hosts are judged one at a time, and then against each other."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from functools import partial
 
 from msgspec.structs import replace
 
 from gpuqual import hostlist
-from gpuqual.evidence import AREAS, NO_HOST, Evidence, Labels, Measurement, Plan, area_of
+from gpuqual.evidence import AREAS, NO_HOST, Evidence, Measurement
 from gpuqual.evidence.scope import narrowed
-from gpuqual.judge.diagnosis import diagnose
-from gpuqual.judge.digest import digest
-from gpuqual.judge.limits import describe, in_scope, judge_limit, limit_area, stated_limits
+from gpuqual.judge.hearing import BETWEEN_HOSTS, Hearing, counts, fleet_notes, hear, screened_node
+from gpuqual.judge.limits import describe, in_scope
 from gpuqual.judge.node import Fleet, Node
-from gpuqual.judge.outcomes import RUN, judge_outcomes, judge_run
+from gpuqual.judge.outcomes import RUN, judge_run
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.results import AreaResult, Comparison, Finding, Gap, HostResult, Report
 from gpuqual.judge.rule import CHECKS, Note, Retake
-from gpuqual.judge.rules import ALL_RULES
 from gpuqual.judge.scope import Scope
-from gpuqual.judge.screen import screen_findings, screened
 from gpuqual.judge.tally import Tally, verdict_of
 from gpuqual.judge.waivers import Waivers
 
 MOST_HOSTS_IN_FULL = 64  # a larger fleet's report holds digests, and what its findings cite
-_BETWEEN_HOSTS = "multinode"
 _KEPT_BETWEEN_HOSTS = frozenset(
     "collective.busbw collective.wrong collective.transport collective.gdr rdma.bandwidth fabric.leaf".split()
 )
 _SEVERITIES = ("fail", "warn", "info")
 
 
-def judge(evidence: Evidence, policy: Policy, today: date) -> Report:
-    """`today` decides which waivers have expired."""
-    return _Trial(evidence, policy, today).report()
+HostMap = Callable[[Callable[[str], Hearing], Sequence[str]], Iterable[Hearing]]
 
 
-def retakes(plan: Plan, host: str, measurements: Sequence[Measurement], policy: Policy) -> list[Retake]:
-    """The slow readings that a live run should take again."""
-    node, _ = _screened_node(host, measurements, plan, policy)
-    return [note for note in _node_notes(node, policy) if isinstance(note, Retake)]
-
-
-def node_ceiling(node: Node, metric: str, labels: Labels) -> float | None:
-    return _lowest(rules.ceiling(node, metric, labels) for rules in ALL_RULES if rules.ceiling)
-
-
-def fleet_ceiling(fleet: Fleet, metric: str, labels: Labels) -> float | None:
-    return _lowest(rules.fleet_ceiling(fleet, metric, labels) for rules in ALL_RULES if rules.fleet_ceiling)
-
-
-def _lowest(ceilings: Iterable[float | None]) -> float | None:
-    return min((ceiling for ceiling in ceilings if ceiling is not None), default=None)
-
-
-def _screened_node(
-    host: str, measurements: Sequence[Measurement], plan: Plan, policy: Policy
-) -> tuple[Node, list[Finding]]:
-    node = Node(host, measurements, plan, policy.expect)
-    implausible = [each for rules in ALL_RULES for screen in rules.screens for each in screen(node)]
-    if implausible:
-        node = Node(host, screened(measurements, implausible), plan, policy.expect)
-    return node, screen_findings(implausible)
-
-
-def _node_notes(node: Node, policy: Policy) -> Iterator[Note]:
-    for rules in ALL_RULES:
-        for rule in rules.node:
-            yield from rule(node)
-    yield from judge_outcomes(node)
-    for limit in [*policy.limit, *stated_limits(node)]:
-        if limit_area(limit) != _BETWEEN_HOSTS:
-            needed = in_scope(limit, node.plan, [node.host])
-            yield from judge_limit(limit, node, partial(node_ceiling, node), needed=needed)
-
-
-def _fleet_notes(fleet: Fleet, between: Node, policy: Policy) -> Iterator[Note]:
-    for rules in ALL_RULES:
-        for rule in rules.fleet:
-            yield from rule(fleet)
-    yield from judge_outcomes(between)
-    for limit in [*policy.limit, *stated_limits(between)]:
-        if limit_area(limit) == _BETWEEN_HOSTS:
-            needed = in_scope(limit, fleet.plan, [node.host for node in fleet.nodes])
-            yield from judge_limit(limit, between, partial(fleet_ceiling, fleet), needed=needed)
+def judge(evidence: Evidence, policy: Policy, today: date, each_host: HostMap = map) -> Report:
+    """`today` decides which waivers have expired. `each_host` may hear the hosts in parallel, keeping their order."""
+    return _Trial(evidence, policy, today).report(each_host)
 
 
 class _Trial:
@@ -104,65 +54,50 @@ class _Trial:
         self.areas_seen: set[str | None] = set()
         self.failed_hosts: set[str] = set()
 
-    def report(self) -> Report:
-        digests = [self._judge_node(host, self._own_measurements(host)) for host in self.hosts]
-        self._judge_fleet(digests, self._judge_unplaced())
+    def report(self, each_host: HostMap) -> Report:
+        planned = dataclasses.replace(self.evidence, plan=self.plan)
+        heard = partial(hear, planned, self.policy, self.in_full)
+        digests = [self._count(hearing) for hearing in each_host(heard, self.hosts)]
+        unplaced = hear(planned, self.policy, True, NO_HOST)
+        if self.hosts:  # what names no host can then only accuse; else it is the only host's evidence
+            self._keep(unplaced)
+            self._take((note for note in unplaced.notes if isinstance(note, Finding) and note.cites), NO_HOST)
+        else:
+            self._count(unplaced)
+        self._judge_fleet(digests, unplaced.measurements)
         self._take(judge_run(self.evidence), NO_HOST)
         self._take(self.waivers.leftovers(), NO_HOST)
         return self._conclude()
 
-    def _own_measurements(self, host: str) -> list[Measurement]:
-        own: list[Measurement] = []
-        for measurement in self.evidence.hosts.get(host, ()):
-            self.areas_seen.add(area := area_of(measurement))
-            (self.between if area == _BETWEEN_HOSTS else own).append(measurement)
-        return own
+    def _keep(self, hearing: Hearing) -> None:
+        self.measurements += hearing.measurements
+        self.between += hearing.between
+        self.areas_seen |= hearing.areas
 
-    def _judge_node(self, host: str, measurements: list[Measurement]) -> Node:
-        node, notes = _screened_node(host, measurements, self.plan, self.policy)
-        self.scope.count(node)
+    def _count(self, hearing: Hearing) -> Node:
+        host = hearing.host
+        self._keep(hearing)
+        self.scope.count(hearing.devices, hearing.left_out)
         for area in AREAS:
-            self.tally.cell(area, host).needs_proof |= area != _BETWEEN_HOSTS
-        for outcome in node.find("probe.outcome"):
-            if outcome.value == "skipped":
-                self.tally.cell(area_of(outcome) or RUN, host).skipped = outcome.labels.get("reason")
-        said = [note for note in [*notes, *_node_notes(node, self.policy)] if self._counts(note)]
-        findings = diagnose(node, [note for note in said if isinstance(note, Finding)])
-        self._take([*findings, *(note for note in said if not isinstance(note, Finding))], host)
-        summary = digest(node)
-        self.measurements += node if self.in_full else summary
-        return Node(host, summary, self.plan, self.policy.expect)
-
-    def _judge_unplaced(self) -> list[Measurement]:
-        """What names no host is the only host's evidence if there is no other; else it can only accuse."""
-        unplaced = self._own_measurements(NO_HOST)
-        if not self.hosts:
-            self._judge_node(NO_HOST, unplaced)
-        elif unplaced:
-            node, _ = _screened_node(NO_HOST, unplaced, self.plan, self.policy)
-            notes = _node_notes(node, self.policy)
-            self._take((note for note in notes if isinstance(note, Finding) and note.cites), NO_HOST)
-            self.measurements += node
-        return unplaced
+            self.tally.cell(area, host).needs_proof |= area != BETWEEN_HOSTS
+        for area, reason in hearing.skipped.items():
+            self.tally.cell(area, host).skipped = reason
+        self._take(hearing.notes, host)
+        return Node(host, hearing.digest, self.plan, self.policy.expect)
 
     def _judge_fleet(self, digests: list[Node], unplaced: list[Measurement]) -> None:
-        between, notes = _screened_node(NO_HOST, self.between, self.plan, self.policy)
+        between, notes = screened_node(NO_HOST, self.between, self.plan, self.policy)
         everything = Node(NO_HOST, [*between, *unplaced], self.plan, self.policy.expect)
         fleet = Fleet(self.plan, self.policy.expect, digests, everything, frozenset(self.failed_hosts))
-        self.tally.cell(_BETWEEN_HOSTS, NO_HOST).needs_proof = True
+        self.tally.cell(BETWEEN_HOSTS, NO_HOST).needs_proof = True
         jobs = {each.labels.get("hosts", "") for each in between.find("collective.busbw")}
         self.tally.took_part.update(host for job in jobs for host in hostlist.names_in(job))
-        self._take([*notes, *_fleet_notes(fleet, between, self.policy)], NO_HOST)
+        self._take([*notes, *fleet_notes(fleet, between, self.policy)], NO_HOST)
         self.measurements += (each for each in between if self.in_full or each.metric in _KEPT_BETWEEN_HOSTS)
-
-    def _counts(self, note: Note) -> bool:
-        if isinstance(note, Retake):
-            return False
-        return note.area not in self.plan.excluded or (isinstance(note, Finding) and CHECKS[note.code].always)
 
     def _take(self, notes: Iterable[Note], host: str) -> None:
         for note in notes:
-            if isinstance(note, Retake) or not self._counts(note):
+            if isinstance(note, Retake) or not counts(note, self.plan):
                 continue
             if isinstance(note, Comparison):
                 self._compared(note, host)

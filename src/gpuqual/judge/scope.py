@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Container, Sequence
 
 from gpuqual.evidence import AREAS, Plan
-from gpuqual.judge.node import Node
 from gpuqual.judge.results import AreaResult, Finding, Verdict
 
 _MOST_MODELS_NAMED = 3
@@ -17,10 +16,10 @@ class Scope:
         self._devices: Counter[str] = Counter()
         self._left_out = 0
 
-    def count(self, node: Node) -> None:
+    def count(self, devices: Sequence[str], left_out: int) -> None:
         self._hosts += 1
-        self._devices.update("CPU" if gpu.is_cpu else gpu.name or "GPU" for gpu in node.gpus)
-        self._left_out += len(node.all_gpus) - len(node.gpus)
+        self._devices.update(devices)
+        self._left_out += left_out
 
     def __str__(self) -> str:
         plan = self._plan

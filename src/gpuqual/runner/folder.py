@@ -9,17 +9,16 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import date
 from pathlib import Path
 from typing import BinaryIO
 
 from gpuqual import reports
 from gpuqual.errors import Bug, UsageError
 from gpuqual.evidence import End, Measurement, Plan, store
-from gpuqual.judge.engine import judge
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.policy_text import format_policy
 from gpuqual.judge.results import Report
+from gpuqual.runner.judging import judge_today
 from gpuqual.runner.policy_file import POLICY_FILE
 
 STORED_FORMATS = ("json", "md", "html")
@@ -57,7 +56,7 @@ class RunFolder:
 
     def conclude(self, policy: Policy) -> Report:
         """Judge what is stored, as `gpuqual report` will, and write the reports beside it."""
-        report = judge(store.load(self.path), policy, date.today())
+        report = judge_today(store.load(self.path), policy)
         write_reports(report, self.path)
         return report
 

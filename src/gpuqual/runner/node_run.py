@@ -10,7 +10,7 @@ from typing import Protocol
 
 from gpuqual.errors import SetupError, UsageError
 from gpuqual.evidence import Measurement, Plan, Readings, Value, area_of, measured
-from gpuqual.judge.engine import retakes
+from gpuqual.judge.hearing import retakes
 from gpuqual.judge.policy import Policy
 from gpuqual.probes.probe import Context, Probe, Settings, Target, Where
 from gpuqual.probes.schedule import DISCOVERY

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 from msgspec import structs
 
 from gpuqual.evidence import Evidence
 from gpuqual.evidence.scope import narrowed
-from gpuqual.judge.engine import judge
 from gpuqual.judge.policy import Policy
 from gpuqual.judge.results import Report
 from gpuqual.runner.folder import new_run, write_reports
+from gpuqual.runner.judging import judge_today
 
 
 def judge_stored(
@@ -24,7 +23,7 @@ def judge_stored(
     output: Path | None = None,
 ) -> Report:
     """With `output`, also make a run's folder of it there."""
-    report = judge(replace(evidence, plan=narrowed(evidence.plan, only, skip)), policy, date.today())
+    report = judge_today(replace(evidence, plan=narrowed(evidence.plan, only, skip)), policy)
     return report if output is None else store_judged(evidence, report, output)
 
 

@@ -51,6 +51,10 @@ def kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _fork(control: socket.socket, descriptor: int) -> int:
     if pid := os.fork():
         os.close(descriptor)
@@ -59,7 +63,7 @@ def _fork(control: socket.socket, descriptor: int) -> int:
         control.close()
         os.setsid()
         os.set_inheritable(descriptor, False)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a GPU process dumps tens of gigabytes
         child.serve(Connection(descriptor))
     except BaseException:

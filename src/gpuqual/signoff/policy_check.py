@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpuqual.evidence import METRICS, Labels, Measurement, Plan, Readings, measured
 from gpuqual.hardware.catalogue import Model, find_model, models, words
-from gpuqual.judge.engine import fleet_ceiling, node_ceiling
+from gpuqual.judge.hearing import fleet_ceiling, node_ceiling
 from gpuqual.judge.limits import describe, limit_area
 from gpuqual.judge.node import Fleet, Node
 from gpuqual.judge.policy import Expect, Limit, Policy

@@ -5,11 +5,22 @@ import pytest
 from tests.faults import bench
 
 EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}
+# So that `make test` stays short, the other faults are left to `make test-slow`.
+BASIC_FAULTS = (
+    "aliased-address driver-and-library-differ fabric-manager-down gpu-crashes-its-caller gpu-hangs gpu-missing "
+    "nic-port-down no-driver pcie-x8 remap-failed stuck-bit third-of-its-speed two-nvlinks-down unknown-model-is-slow "
+    "wrong-result"
+).split()
 
 
-@pytest.mark.parametrize(
-    "path", [path for kind in bench.KINDS for path in bench.paths(kind)], ids=lambda p: f"{p.parent.name}/{p.stem}"
-)
+def cases():
+    for kind in bench.KINDS:
+        for path in bench.paths(kind):
+            slow = kind == "faulty" and path.stem not in BASIC_FAULTS
+            yield pytest.param(path, id=f"{kind}/{path.stem}", marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize("path", list(cases()))
 def test_the_verdict_is_right_and_no_other_part_is_blamed(path, tmp_path):
     case = bench.load(path)
     code, report = bench.run(case, tmp_path)

@@ -31,9 +31,9 @@ struct Cubin {
     }
 };
 
-// gpuqual keeps each cubin in its cache, with the source beside it.
+// gpuqual keeps each cubin in its cache, with the source beside it. The folders there hold unfinished drafts.
 inline Cubin find_cubin(const char* image) {
-    for (auto& entry : std::filesystem::recursive_directory_iterator(setting("XDG_CACHE_HOME"))) {
+    for (auto& entry : std::filesystem::directory_iterator(string(setting("XDG_CACHE_HOME")) + "/gpuqual/cubins")) {
         std::filesystem::path path = entry.path();
         if (path.extension() != ".cubin") continue;
         string known = read_file(path);

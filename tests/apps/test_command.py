@@ -19,6 +19,7 @@ def values(report, metric):
     return [each["value"] for each in report["measurements"] if each["metric"] == metric and each["valid"]]
 
 
+@pytest.mark.slow
 def test_the_whole_suite_gives_a_score_and_serves_as_a_baseline(apps, tmp_path):
     first = apps("--size", "test", "--json", "-o", tmp_path / "first")
     assert (first.code, first.json["verdict"]) == (0, "PASS")

@@ -5,18 +5,18 @@ import pytest
 from tests.faults import bench
 
 EXIT_CODES = {"PASS": 0, "FAIL": 1, "INCOMPLETE": 3}
-# So that `make test` stays short, the other faults are left to `make test-slow`.
-BASIC_FAULTS = (
+# So that `make test` stays short, the other machines are left to `make test-slow`.
+BASIC_CASES = (
     "aliased-address driver-and-library-differ fabric-manager-down gpu-crashes-its-caller gpu-hangs gpu-missing "
     "nic-port-down no-driver pcie-x8 remap-failed stuck-bit third-of-its-speed two-nvlinks-down unknown-model-is-slow "
-    "wrong-result"
+    "wrong-result container geforce hgx-a100"
 ).split()
 
 
 def cases():
     for kind in bench.KINDS:
         for path in bench.paths(kind):
-            slow = kind == "faulty" and path.stem not in BASIC_FAULTS
+            slow = not kind.startswith("stored") and path.stem not in BASIC_CASES
             yield pytest.param(path, id=f"{kind}/{path.stem}", marks=[pytest.mark.slow] * slow)
 
 

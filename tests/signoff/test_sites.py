@@ -30,6 +30,7 @@ def test_the_slurm_health_check_drains_only_a_faulty_node(tmp_path, faults):
         assert (list(kept.iterdir()), (tmp_path / "asked").exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_the_kubernetes_jobs_command_passes_a_healthy_node(tmp_path):
     job = yaml.safe_load((EXAMPLES / "kubernetes-job.yaml").read_text())
     arguments = [
@@ -39,6 +40,7 @@ def test_the_kubernetes_jobs_command_passes_a_healthy_node(tmp_path):
     assert (done.returncode, done.stdout[:15]) == (0, "PASS (quick; 8 ")
 
 
+@pytest.mark.slow
 def test_a_retest_runs_only_what_failed_and_joins_into_a_pass(tmp_path):
     broken = install("pcie-l40s", tmp_path / "broken", gpus=2, gpu={"1": {"remap_failed": True}})
     assert broken.gpuqual("run", "-o", tmp_path / "first").returncode == 1

@@ -74,11 +74,11 @@ def test_a_wrong_neighbour_along_the_flow_is_found_in_the_table():
     with cpu_device() as device:
         workload = LatticeList(device, LatticeList.test_size)
         workload.prepare()
-        table = workload.sources.read()
+        table = workload._sources.read()
         heights = workload._sites[0] // workload.n % workload.n
         a, b = np.flatnonzero(heights == 3)[:2]
         table[0, 0, [a, b]] = table[0, 0, [b, a]]
-        device.write(workload.sources.buffer, table)
+        device.write(workload._sources.buffer, table)
         assert failed_checks(workload) == ["neighbours"]
 
 

@@ -33,7 +33,7 @@ class LatticeList(Workload):
 
     @property
     def constants(self) -> dict[str, int]:
-        return {"BLOCK": min(self.units, 4096)}
+        return {"BLOCK": min(self.units, 4096), "PLANE": self.units // self.n}
 
     def prepare(self) -> None:
         n, block = self.n, self.constants["BLOCK"]
@@ -42,13 +42,13 @@ class LatticeList(Workload):
         grid = np.full(n**3, SOLID, np.int32)
         grid[self._sites] = self._slots(slice(0, len(fluid)))
         grid = np.pad(grid.reshape(n, n, n), 1, mode="wrap")
-        self.sources = self.constant((len(fluid), 18, block), lambda blocks: self._look_up(grid, blocks), np.int32)
+        self._sources = self.constant((len(fluid), 18, block), lambda blocks: self._look_up(grid, blocks), np.int32)
         self._f = self.result((len(fluid), 19, block))
         self._next = self.variable(self._f.shape)
 
     def schedule(self, kernels: Kernels) -> list[list[Work]]:
         pairs = (self._f, self._next), (self._next, self._f)
-        return [[kernels.cells("stream_and_collide", self.units, *pair, self.sources)] for pair in pairs]
+        return [[kernels.cells("stream_and_collide", self.units, *pair, self._sources)] for pair in pairs]
 
     def residuals(self, kernels: Kernels) -> Iterator[Residual]:
         def parabola(blocks: slice) -> Array:
@@ -64,7 +64,7 @@ class LatticeList(Workload):
         yield Residual("solution", self._f.error(parabola, speed), 1e-7)
         yield Residual("mass", abs(self._f.total()) / self.units, 1e-10)
         # The flow is the same all along x and z, so it cannot show a wrong neighbour there.
-        yield Residual("neighbours", sum(self._wrong_sources(blocks) for blocks in self.sources.slabs()), 0)
+        yield Residual("neighbours", sum(self._wrong_sources(blocks) for blocks in self._sources.slabs()), 0)
 
     def _slots(self, blocks: slice) -> Array:
         """Where the cells' populations at rest are stored."""
@@ -85,7 +85,7 @@ class LatticeList(Workload):
 
     def _wrong_sources(self, blocks: slice) -> int:
         """Go back from the table on the device to coordinates."""
-        n, block, sites, table = self.n, self.constants["BLOCK"], self._sites[blocks], self.sources.read(blocks)
+        n, block, sites, table = self.n, self.constants["BLOCK"], self._sites[blocks], self._sources.read(blocks)
         x, y, z = ({d: (sites // n**axis - d) % n * n**axis for d in (-1, 0, 1)} for axis in range(3))
         walls = {d: y[d] // n % PERIOD == 0 for d in y}
         wrong = 0

@@ -6,19 +6,19 @@ Exits with 1 if a target is missed.
 import argparse
 import ctypes
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from turns import Row, in_turns, show
 
 from gpuqual.apps import suite, timing
-from gpuqual.apps.field import Field
+from gpuqual.apps.graph_solve import PERMUTATIONS, GraphSolve
 from gpuqual.apps.shallow_sea import MARGIN
 from gpuqual.apps.sound_wave import SPEED_SQUARED
 from gpuqual.apps.workload import Kernels, Size, Workload
@@ -46,7 +46,7 @@ SIZES = {
     "shallow_sea": Size(3072, 6),
     "block_lines": Size(2**12, 6),
 }
-SHARE_OF_BOUND = 0.60  # of triad, or of a workload's gathers if they alone take longer than its bytes at triad's rate
+SHARE = 0.60  # of what bounds a workload that moves bytes
 ON_THE_RIDGE = ("shock_tube", "halo_tiles")  # their bound would flip between runs, so they are held to triad
 # The arrays that each C version takes, given the workload's results at the start.
 WITH_PEERS: dict[str, Callable[..., list[Array]]] = {
@@ -55,11 +55,14 @@ WITH_PEERS: dict[str, Callable[..., list[Array]]] = {
     "shallow_sea": lambda state: [state],
     "atom_pairs": lambda x, v: [x, v, np.zeros_like(x)],
 }
-# The table of a workload that gathers, and the array that it gathers from.
-GATHERS: dict[str, Callable[..., tuple[Field, Field]]] = {
-    "graph_solve": lambda workload: (workload.columns, workload.results[0]),
-    "lattice_list": lambda workload: (workload.sources, workload.results[0]),
-}
+
+
+class Banded(GraphSolve):
+    """The same kernels and bytes, but each row's columns are its neighbours. Only memory then bounds it."""
+
+    def _neighbours(self, rows: slice) -> Iterator[Array]:
+        own = np.arange(rows.start, rows.stop)
+        return ((own + shift) % self.edge for shift in sorted(range(-PERMUTATIONS, PERMUTATIONS + 1), key=abs))
 
 
 def build_peers() -> ctypes.CDLL:
@@ -73,7 +76,7 @@ def build_peers() -> ctypes.CDLL:
         return ctypes.CDLL(library)
 
 
-def against_c(workload: Workload, ours: Callable[[], float], peers: ctypes.CDLL, rounds: int) -> Row:
+def against_c(workload: Workload, peers: ctypes.CDLL, rounds: int) -> Row:
     workload.reset()
     starts = WITH_PEERS[workload.name](*(field.read() for field in workload.results))
     arrays = [start.copy() for start in starts]
@@ -85,16 +88,16 @@ def against_c(workload: Workload, ours: Callable[[], float], peers: ctypes.CDLL,
         getattr(peers, workload.name)(workload.n, workload.steps, *(ctypes.c_void_p(a.ctypes.data) for a in arrays))
         return time.perf_counter() - began
 
-    pairs = in_turns(ours, in_c, rounds)
+    pairs = in_turns(_stopwatch(workload), in_c, rounds)
     if not workload.results[0].error(lambda rows: arrays[0][rows]) < 1e-5:
         sys.exit(f"{workload.name}: the kernel and the C version disagree")
     gigaflop = 1000 * suite.teraflop(workload)
     return Row(workload.name, "GFLOP/s", "C with OpenMP", [(gigaflop / a, gigaflop / b) for a, b in pairs])
 
 
-def gathers_alone(workload: Workload, peers: ctypes.CDLL) -> Callable[[], float]:
+def gathers_alone(workload: GraphSolve, peers: ctypes.CDLL) -> Callable[[], float]:
     """The GB/s that the workload would have if all but its gathers took no time."""
-    table, values = (field.read() for field in GATHERS[workload.name](workload))
+    table, values = workload.columns.read(), workload.results[0].read()
 
     def in_c() -> float:
         began = time.perf_counter()
@@ -115,27 +118,29 @@ def rows(device: Device, names: list[str], rounds: int) -> Iterator[Row]:
         result = time_chains(device, dtype)
         return result.operations / result.timing.median / 1e9
 
+    def bytes_moved(reading: str, workload: Workload, peer: str, bound: Callable[[], float], target: float) -> Row:
+        turns = in_turns(_stopwatch(workload), bound, rounds)
+        return Row(reading, "GB/s", peer, [(suite.gigabytes(workload) / a, b) for a, b in turns], target)
+
     bandwidth, peaks = triad(), {dtype: fma(dtype) for dtype in ("fp32", "fp64")}
     for name in names:
         with device:
             workload = suite.WORKLOADS[name](device, SIZES[name])
             workload.prepare()
-            ours = _stopwatch(workload)
-            gigabytes, gigaflop = suite.gigabytes(workload), 1000 * suite.teraflop(workload)
-            if gigabytes / bandwidth > gigaflop / peaks[workload.dtype] or name in ON_THE_RIDGE:
-                bounds = {"triad": triad}
-                if name in GATHERS:
-                    bounds["its gathers alone, in C"] = gathers_alone(workload, peers)
-                turns = {peer: in_turns(ours, bound, rounds) for peer, bound in bounds.items()}
-                tightest = min(turns, key=lambda peer: statistics.median(rate for _, rate in turns[peer]))
-                for peer, pairs in turns.items():
-                    rates = [(gigabytes / seconds, rate) for seconds, rate in pairs]
-                    yield Row(name, "GB/s", peer, rates, SHARE_OF_BOUND if peer == tightest else 0)
+            gigaflop = 1000 * suite.teraflop(workload)
+            if isinstance(workload, GraphSolve):  # bound by its gathers from the cache, as the last two rows show
+                banded = Banded(device, SIZES[name])
+                banded.prepare()
+                yield bytes_moved(name, workload, "triad", triad, 0)
+                yield bytes_moved(name, workload, "its gathers alone, in C", gathers_alone(workload, peers), SHARE)
+                yield bytes_moved(f"{name}, banded", banded, "triad", triad, SHARE)
+            elif suite.gigabytes(workload) / bandwidth > gigaflop / peaks[workload.dtype] or name in ON_THE_RIDGE:
+                yield bytes_moved(name, workload, "triad", triad, SHARE)
             else:
-                turns = in_turns(ours, lambda dtype=workload.dtype: fma(dtype), rounds)
+                turns = in_turns(_stopwatch(workload), partial(fma, workload.dtype), rounds)
                 yield Row(name, "GFLOP/s", f"{workload.dtype} FMA", [(gigaflop / a, b) for a, b in turns], 0)
             if name in WITH_PEERS:
-                yield against_c(workload, ours, peers, rounds)
+                yield against_c(workload, peers, rounds)
 
 
 def _stopwatch(workload: Workload) -> Callable[[], float]:

@@ -111,7 +111,7 @@ void atom_pairs(int n, int steps, double* x, double* v, double* force) {
     }
 }
 
-// Not a solver: only the gathers that graph_solve or lattice_list makes in one step, by the workload's own table.
+// Not a solver: only the gathers that graph_solve makes in one step, by its own table.
 double gather(size_t count, const int* table, const double* values) {
     double sum = 0;
 #pragma omp parallel for reduction(+ : sum)

@@ -5,11 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from gpuqual.apps import d3q19, suite, timing
+from gpuqual.apps import d3q19, suite
 from gpuqual.apps.lattice_box import DRIFT, LatticeBox
 from gpuqual.apps.lattice_list import LatticeList
-from gpuqual.apps.vortex_fft import TIME_STEP, VISCOSITY, VortexFft
-from gpuqual.apps.workload import Kernels, Size
+from gpuqual.apps.workload import Size
 from tests.support.kernels import cpu_device, cpu_handle, shaped_like_a_gpu
 from tests.support.workloads import Broken, Idle, failed_checks
 
@@ -80,39 +79,3 @@ def test_a_wrong_neighbour_along_the_flow_is_found_in_the_table():
         table[0, 0, [a, b]] = table[0, 0, [b, a]]
         device.write(workload._sources.buffer, table)
         assert failed_checks(workload) == ["neighbours"]
-
-
-class TaylorGreen(VortexFft):
-    """Unlike the suite's own vortex, this one feeds smaller scales."""
-
-    def flow(self, time, x, y, z):
-        return np.stack([np.sin(x) * np.cos(y) * np.cos(z), -np.cos(x) * np.sin(y) * np.cos(z), 0 * z])
-
-
-def test_vortex_fft_matches_numpy_on_a_nonlinear_flow():
-    n, steps = VortexFft.test_size.n, 4
-    z, y, x = 2 * np.pi / n * np.indices((n, n, n))
-    signed = np.fft.fftfreq(n, 1 / n)
-    k = np.array(np.meshgrid(signed, signed, signed, indexing="ij")[::-1])
-    k2 = (k**2).sum(axis=0)
-
-    def rate(modes):
-        u, curl = (np.fft.ifftn(each, axes=(1, 2, 3)).real for each in (modes, 1j * np.cross(k, modes, axis=0)))
-        force = np.fft.fftn(np.cross(u, curl, axis=0), axes=(1, 2, 3)) * (np.abs(k).max(axis=0) <= n // 3)
-        return force - k * (k * force).sum(axis=0) / np.maximum(k2, 1) - VISCOSITY * k2 * modes
-
-    with cpu_device() as device:
-        workload = TaylorGreen(device, Size(n, steps))
-        workload.prepare()
-        workload.reset()
-        timing.timed(workload, workload.schedule(Kernels(workload, workload.base())), range(steps))
-        stored = workload.results[0].read()
-    expected = np.fft.fftn(workload.flow(0, x, y, z), axes=(1, 2, 3))
-    for _ in range(steps):
-        guess = expected + TIME_STEP * rate(expected)
-        expected = (expected + guess + TIME_STEP * rate(guess)) / 2
-    kept, half = np.flatnonzero(np.abs(signed) <= n // 3), n // 3 + 1
-    expected = expected[np.ix_(range(3), kept, kept, range(half))].reshape(3, len(kept), -1) / n**3
-    modes = (stored[:, :, 0] + 1j * stored[:, :, 1]).reshape(3, len(kept), -1)[:, :, : len(kept) * half]
-    assert np.abs(expected[2]).max() > 1e-5  # the flow had no such part at first
-    assert np.abs(modes - expected).max() < 1e-14

@@ -116,10 +116,14 @@ def test_a_list_that_a_power_cut_tore_is_neither_read_nor_resumed(tmp_path, torn
 
 def test_records_that_do_not_all_fit_leave_none(file):
     before, limits = file.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with file.open("r+b") as opened, pytest.raises(OSError, match="too large"):
+    with file.open("r+b") as opened:
+        writer = store.Writer(opened)
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 300, limits[1]))
         try:
-            store.Writer(opened).append(readings())
+            with pytest.raises(OSError, match="too large"):
+                writer.append(readings())
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert file.read_bytes() == before
+        assert file.read_bytes() == before
+        writer.end()
+    assert store.load(file).damage == []

@@ -41,9 +41,10 @@ class Writer:
     def append(self, records: Iterable[Measurement | Plan | End]) -> None:
         """All or none, through a signal or a full disk: half a list of links would read as links that are down."""
         start, lines = os.lseek(self._descriptor, 0, os.SEEK_END), map(_encode, records)
+        digest = self._digest.copy()
         try:
             while batch := list(islice(lines, _LINES_A_WRITE)):
-                self._digest.update(b"".join(batch))
+                digest.update(b"".join(batch))
                 unwritten = b"\n".join([*batch, b""])
                 while unwritten:
                     unwritten = unwritten[os.write(self._descriptor, unwritten) :]
@@ -52,6 +53,7 @@ class Writer:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, start)
             raise
+        self._digest = digest
 
     def end(self, finished: str | None = None) -> End:
         self.append([end := End(finished or now(), self._digest.hexdigest())])

@@ -86,7 +86,8 @@ def _earlier(baseline: Path, size: str | None) -> list[Earlier]:
     runs = earlier_runs(store.load(baseline))
     if not runs:
         raise UsageError(f"{baseline} holds no verified run of the suite: make one with `gpuqual apps -o DIR`")
-    if not any(run.setup.suite_version <= suite.VERSION and size in (None, run.setup.size) for run in runs):
+    setups = [run.setup for run in runs]  # the devices are not known yet
+    if not any(each.serves(each._replace(size=size or each.size, suite_version=suite.VERSION)) for each in setups):
         wanted = f"the {size} size of " if size else ""
-        raise UsageError(f"{baseline} ran {runs[0].setup}, so it is no baseline for {wanted}version {suite.VERSION}")
+        raise UsageError(f"{baseline} ran {setups[0]}, so it is no baseline for {wanted}version {suite.VERSION}")
     return runs

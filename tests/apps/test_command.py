@@ -59,6 +59,32 @@ def test_an_imported_result_is_no_baseline(apps, tmp_path):
     assert (result.code, "holds no verified run" in result.err) == (2, True)
 
 
+def one_workload(folder, gigabytes_per_second):
+    labels = {"gpu": 0, "workload": "heat_cube", "tune": "base", "size": "full"}
+    return stored(
+        folder,
+        [
+            measured("gpu.name", "NVIDIA A100-SXM4-40GB", gpu=0),
+            measured("apps.suite_version", suite.VERSION, gpu=0, back_end="cuda", size="full"),
+            measured("apps.seconds", 4.25, run=1, **labels),
+            measured("apps.bandwidth", gigabytes_per_second, **labels),
+        ],
+    )
+
+
+@pytest.mark.parametrize(("edit", "complaint"), [("9.25", "its checksum differs"), ("4.2?", "cannot be read")])
+def test_a_damaged_run_is_no_baseline(apps, tmp_path, edit, complaint):
+    evidence = one_workload(tmp_path / "earlier", 1000) / "evidence.jsonl"
+    evidence.write_text(evidence.read_text().replace('"value":4.25', f'"value":{edit}'))
+    result = apps("--baseline", evidence.parent)
+    assert (result.code, result.err.count("\n"), complaint in result.err) == (2, 1, True)
+
+
+def test_a_run_faster_than_the_memory_is_no_baseline(apps, tmp_path):
+    result = apps("--baseline", one_workload(tmp_path / "earlier", 9000))
+    assert (result.code, result.err.count("\n"), "cannot be true" in result.err) == (2, 1, True)
+
+
 def test_a_published_result_holds_and_an_inflated_one_does_not():
     text = shared("samples/a100-spec-accel-result.txt").read_text()
     sound = gpuqual("import", "--only", "apps", "-", stdin=text)

@@ -13,10 +13,12 @@ from gpuqual.cli import options
 from gpuqual.cli.common import finish, watched
 from gpuqual.errors import UsageError, unknown
 from gpuqual.evidence import store
+from gpuqual.judge.policy import Policy
 from gpuqual.probes.applications import APPLICATIONS, SIZES, TUNES, measure
 from gpuqual.reports import apps
 from gpuqual.reports.document import printable
 from gpuqual.runner import request
+from gpuqual.runner.stored import judge_stored
 
 
 def command(
@@ -83,11 +85,17 @@ def _workloads(lists: list[str] | None) -> list[str]:
 
 
 def _earlier(baseline: Path, size: str | None) -> list[Earlier]:
-    runs = earlier_runs(store.load(baseline))
+    evidence = store.load(baseline)
+    if evidence.damage:
+        raise UsageError(f"{baseline} is no baseline, as it is damaged: {evidence.damage[0]}")
+    runs = earlier_runs(evidence)
     if not runs:
         raise UsageError(f"{baseline} holds no verified run of the suite: make one with `gpuqual apps -o DIR`")
     setups = [run.setup for run in runs]  # the devices are not known yet
     if not any(each.serves(each._replace(size=size or each.size, suite_version=suite.VERSION)) for each in setups):
         wanted = f"the {size} size of " if size else ""
         raise UsageError(f"{baseline} ran {setups[0]}, so it is no baseline for {wanted}version {suite.VERSION}")
+    for finding in judge_stored(evidence, Policy()).findings:
+        if (finding.code, finding.area) == ("reading.implausible", "apps"):
+            raise UsageError(f"{baseline} is no baseline, as its times cannot be true: {finding.message}")
     return runs

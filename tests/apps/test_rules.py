@@ -3,12 +3,13 @@
 import statistics
 
 import pytest
+from rich.console import Console
 
 from gpuqual.apps import suite
 from gpuqual.evidence import measured
 from gpuqual.judge.hearing import retakes
 from gpuqual.judge.policy import Policy
-from gpuqual.reports import apps
+from gpuqual.reports import apps, text
 from tests.support.evidence import codes, judged, on_host, plan, status
 
 A100 = {"gpu.name": "NVIDIA A100-SXM4-40GB", "gpu.memory_clock_max": 1215, "gpu.memory_bus_bits": 5120}
@@ -129,6 +130,19 @@ def test_changed_kernels_only_warn_while_others_still_compare(changed, outcome):
     assert {row[0] for row in table.rows if "outdated" in row} == set(changed)
 
 
+@pytest.mark.parametrize(
+    ("first", "retake", "outcome", "code"),
+    [
+        (0.5, 0.5, "FAIL", "apps.below_baseline"),
+        (0.5, 1, "PASS", "speed.intermittent"),
+        (1, 0.5, "PASS", "speed.intermittent"),
+    ],
+)
+def test_a_gpu_fails_its_baseline_only_if_both_attempts_miss_it(first, retake, outcome, code):
+    report = verdict(run(baseline={"heat_cube": first}), run(baseline={"heat_cube": retake}, attempt=2))
+    assert (report.verdict, codes(report)) == (outcome, [code])
+
+
 def test_a_busy_gpu_is_not_blamed_for_missing_its_baseline():
     report = verdict(run(baseline={"all": 0.5}, attempt=2), [measured("gpu.busy", True, gpu=0)])
     assert (report.verdict, codes(report, "fail")) == ("INCOMPLETE", [])
@@ -172,7 +186,7 @@ def test_an_imported_result_is_never_compared_with_ours():
 
 
 def test_the_table_marks_each_median_and_draws_each_ratio():
-    *_, table = apps.tables(verdict(run(slow={"mri_sum": 2}, wrong=["sound_wave"], skipped={"atom_pairs": "fp64"})))
+    _, table, _ = apps.tables(verdict(run(slow={"mri_sum": 2}, wrong=["sound_wave"], skipped={"atom_pairs": "fp64"})))
     rows = {row[0]: dict(zip(table.columns, row, strict=True)) for row in table.rows}
     assert [rows["heat_cube"][f"Run {index}, s"] for index in (1, 2, 3)] == ["4.04", "4.00*", "3.96"]
     assert len(rows["heat_cube"]["Ratio, drawn"]) == 2 * len(rows["mri_sum"]["Ratio, drawn"]) > 0
@@ -181,3 +195,18 @@ def test_the_table_marks_each_median_and_draws_each_ratio():
         "wrong answer",
         "not run",
     ]
+
+
+def test_no_row_is_broken_in_a_terminal_of_80_columns():
+    rates = [
+        measured(f"apps.{name}", 0.5, gpu=0, workload="heat_cube", tune="base")
+        for name in ("throughput", "roofline_share")
+    ]
+    report = verdict(run(slow={"mri_sum": 4000}, wrong=["sound_wave"], baseline={}), rates)
+    _, runs, rates = apps.tables(report)
+    assert rates.columns == ["Workload", "GB/s", "GFLOP/s", "Roofline", "Baseline"]
+    assert "sound_wave" not in [row[0] for row in rates.rows]
+    for table in (runs, rates):
+        lines = Console(width=80).render_lines(text.table(table))
+        shown = ["".join(segment.text for segment in line).split() for line in lines]
+        assert all(" ".join(row).split() in shown for row in (table.columns, *table.rows))

@@ -52,6 +52,8 @@ def tables(report: Report) -> Iterator[Table]:
     for device in devices:
         for tune in _tunes(device.own):
             yield _runs(device, tune)
+            if (rates := _rates(device, tune)).columns[1:]:  # an imported result has none
+                yield rates
 
 
 def _devices(report: Report) -> list[_Device]:
@@ -83,8 +85,7 @@ def _scores(devices: list[_Device]) -> Table:
         for tune in _tunes(own):
             baseline = {key: ratio for key, ratio in _latest(own, "apps.baseline_ratio", tune).items() if ratio > 0}
             worst = min(baseline, key=baseline.__getitem__, default=None)
-            wrong = any(not each.value for each in own.every("apps.verified"))
-            score = None if wrong else own.number("apps.score", tune=tune)
+            score = None if _wrong(own) else own.number("apps.score", tune=tune)
             sized = own.every("apps.seconds", tune=tune) or own.find("apps.score", tune=tune)
             rows.append(
                 {
@@ -119,42 +120,59 @@ def _system(report: Report, devices: list[_Device]) -> Table:
 
 def _runs(device: _Device, tune: str) -> Table:
     own = device.own
-    ratios, bandwidths, rates, shares, baseline = (
-        _latest(own, f"apps.{name}", tune)
-        for name in ("ratio", "bandwidth", "throughput", "roofline_share", "baseline_ratio")
-    )
+    ratios = _verified_ratios(own, tune)
     times: dict[str, dict[str, float]] = {}
     for each in own.every("apps.seconds", tune=tune):
         times.setdefault(each.labels.get("workload", ""), {})[each.labels.get("run", "")] = each.number
-    wrong = {each.labels.get("workload") for each in own.every("apps.verified") if not each.value}
-    against = {each.labels.get("workload"): "outdated" for each in own.find("apps.baseline_outdated", tune=tune)}
-    against |= {workload: f"{ratio:.3f}" for workload, ratio in baseline.items()}
-    longest = max((ratio for ratio in ratios.values() if ratio > 0), default=1)
+    wrong, longest = _wrong(own), max(ratios.values(), default=1)
     rows = []
     for workload, runs in times.items():
         median = sorted(runs, key=runs.__getitem__)[len(runs) // 2]
         row = {"Workload": workload}
         row |= {f"Run {run}, s": _three_digits(seconds) + "*" * (run == median) for run, seconds in runs.items()}
-        if workload in wrong or not ratios.get(workload, 0) > 0:
-            rows.append(row | {"Ratio": "wrong answer" if workload in wrong else "invalid"})
-            continue
-        row |= {
-            "Ratio": _three_digits(ratios[workload]),
-            "GB/s": _three_digits(bandwidths[workload]) if workload in bandwidths else "",
-            "GFLOP/s": _three_digits(1000 * rates[workload]) if workload in rates else "",
-            "Roofline": f"{shares[workload]:.0%}" if workload in shares else "",
-            "Baseline": against.get(workload, ""),
-            "Ratio, drawn": "█" * max(round(_BAR_WIDTH * ratios[workload] / longest), 1),
-        }
+        if ratio := ratios.get(workload):
+            row |= {"Ratio": _three_digits(ratio), "Ratio, drawn": "█" * max(round(_BAR_WIDTH * ratio / longest), 1)}
+        else:
+            row["Ratio"] = "wrong answer" if workload in wrong else "invalid"
         rows.append(row)
     rows += ({"Workload": each.labels.get("workload", ""), "Ratio": "not run"} for each in own.find("apps.skipped"))
     return _table(f"Applications: {device.name}, {tune}", rows, list(_notes(own, tune)))
 
 
-def _notes(own: Readings, tune: str) -> Iterator[str]:
+def _rates(device: _Device, tune: str) -> Table:
+    """Apart from the runs: one table would not fit 80 columns, and a terminal would then break its figures in two."""
+    own = device.own
+    bandwidths, rates, shares, baseline = (
+        _latest(own, f"apps.{name}", tune) for name in ("bandwidth", "throughput", "roofline_share", "baseline_ratio")
+    )
+    against = {each.labels.get("workload"): "outdated" for each in own.find("apps.baseline_outdated", tune=tune)}
+    against |= {workload: f"{ratio:.3f}" for workload, ratio in baseline.items()}
+    rows = [
+        {
+            "Workload": workload,
+            "GB/s": _three_digits(bandwidths[workload]) if workload in bandwidths else "",
+            "GFLOP/s": _three_digits(1000 * rates[workload]) if workload in rates else "",
+            "Roofline": f"{shares[workload]:.0%}" if workload in shares else "",
+            "Baseline": against.get(workload, ""),
+        }
+        for workload in _verified_ratios(own, tune)
+    ]
     share = own.last("apps.roofline_share", tune=tune)
-    roofline = f" Roofline is the share of what this device's {share.labels.get('basis')} rates allow." if share else ""
-    yield f"A star marks the median run. Ratio is the reference time over it.{roofline}"
+    notes = [f"Roofline is the share of what this device's {share.labels.get('basis')} rates allow."] if share else []
+    return _table(f"Application rates: {device.name}, {tune}", rows, notes)
+
+
+def _wrong(own: Readings) -> set[str | None]:
+    return {each.labels.get("workload") for each in own.every("apps.verified") if not each.value}
+
+
+def _verified_ratios(own: Readings, tune: str) -> dict[str, float]:
+    wrong = _wrong(own)
+    return {name: ratio for name, ratio in _latest(own, "apps.ratio", tune).items() if ratio > 0 and name not in wrong}
+
+
+def _notes(own: Readings, tune: str) -> Iterator[str]:
+    yield "A star marks the median run. Ratio is the reference time over it."
     chosen: dict[str, list[str]] = {}
     for workload, tuning in {
         each.labels.get("workload", ""): each for each in own.find("apps.tuning", tune=tune)

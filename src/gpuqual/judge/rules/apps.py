@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpuqual.evidence import Measurement, Readings
 from gpuqual.hardware.ceilings import Ceilings
@@ -11,7 +12,8 @@ from gpuqual.judge.peers import COMPUTE
 from gpuqual.judge.results import Gap
 from gpuqual.judge.rule import Check, Implausible, Note, Proven, Retake, Rules
 from gpuqual.judge.rules.apps_imported import AREA, WRONG, judge_imported
-from gpuqual.judge.speed import Speed, amount, judge_speeds, span
+from gpuqual.judge.series import is_retake
+from gpuqual.judge.speed import INTERMITTENT, Speed, amount, judge_speeds, span
 
 _WHERE_TO_LOOK = (
     "If mri_sum, atom_pairs and random_rings are slow, check its clocks, power and cooling; if the others are, its "
@@ -135,26 +137,45 @@ def _against_baseline(node: Node, gpu: Gpu) -> Iterator[Note]:
         names = ", ".join(sorted(_title(*key) for key in unmatched))
         yield Gap(AREA, gpu.labels, f"the baseline has no time for {names} on {gpu}", "Make a baseline that has them.")
     for tune in dict.fromkeys(tune for _, tune in latest):
-        ratios = [runs[-1] for (_, own), runs in latest.items() if own == tune and runs[-1].number > 0]
-        if ratios:
-            yield from _regression(gpu, ratios)
+        attempts = [runs for (_, own), runs in latest.items() if own == tune]
+        yield from _regression(gpu, [runs[0] for runs in attempts], [runs[-1] for runs in attempts])
 
 
-def _regression(gpu: Gpu, ratios: list[Measurement]) -> Iterator[Note]:
+class _Shortfall(NamedTuple):
+    worst: Measurement
+    observed: float
+    limit: float
+    words: str
+
+
+def _shortfall(readings: list[Measurement]) -> _Shortfall | None:
+    if not (ratios := [each for each in readings if each.number > 0]):
+        return None
     worst, mean = min(ratios, key=lambda each: each.number), statistics.geometric_mean(each.number for each in ratios)
+    slowest = _title(worst.labels.get("workload", ""), worst.labels.get("tune", ""))
+    words = f"{slowest} runs at {worst.number:.2f} of its baseline's speed, and the mean is {mean:.2f}"
     if worst.number < _LEAST_OF_BASELINE:
-        observed, limit = worst.number, _LEAST_OF_BASELINE
-    elif mean < _LEAST_MEAN_OF_BASELINE and len(ratios) > 1:
-        observed, limit = mean, _LEAST_MEAN_OF_BASELINE
-    else:
+        return _Shortfall(worst, worst.number, _LEAST_OF_BASELINE, words)
+    if mean < _LEAST_MEAN_OF_BASELINE and len(ratios) > 1:
+        return _Shortfall(worst, mean, _LEAST_MEAN_OF_BASELINE, words)
+    return None
+
+
+def _regression(gpu: Gpu, first: list[Measurement], last: list[Measurement]) -> Iterator[Note]:
+    """Without a retake, the first attempt is also the last."""
+    at_first, at_last = _shortfall(first), _shortfall(last)
+    if not (shortfall := at_last or at_first):
         return
-    labels = worst.labels
-    slowest = _title(labels.get("workload", ""), labels.get("tune", ""))
-    message = f"{gpu}: {slowest} runs at {worst.number:.2f} of its baseline's speed, and the mean is {mean:.2f}"
-    telling = labels.get("size") == "full" and not gpu.is_cpu
+    worst, observed, limit, words = shortfall
+    message = f"{gpu}: {words}"
+    telling = worst.labels.get("size") == "full" and not gpu.is_cpu
     if telling and gpu.is_busy:
-        yield Gap(AREA, gpu.labels, f"{message}, but another process is using it", "Run again when it is idle.")
-    elif telling and "attempt" not in labels:
+        if at_last:
+            yield Gap(AREA, gpu.labels, f"{message}, but another process is using it", "Run again when it is idle.")
+    elif not (at_first and at_last):
+        message = f"{gpu}: an intermittent slowdown. In one attempt {words}; the other keeps up."
+        yield INTERMITTENT.warn(gpu.labels, message, area=AREA, observed=observed, cites=[worst])
+    elif telling and not is_retake(worst):
         yield Retake("apps.seconds", (gpu.index,))
         yield Gap(AREA, gpu.labels, f"{message}, and it was not taken again", "Run again.")
     else:

@@ -13,7 +13,7 @@ from gpuqual.apps.workload import Size
 from gpuqual.errors import Skip
 from gpuqual.evidence import Readings, measured
 from gpuqual.probes import applications
-from gpuqual.probes.roofline import Roofline, rated_roofline
+from gpuqual.probes.roofline import Roofline, measured_roofline, rated_roofline
 from tests.support.kernels import cpu_device, cpu_handle, shaped_like_a_gpu
 from tests.support.probes import probe_context
 
@@ -51,6 +51,15 @@ def test_a_wrong_answer_leaves_no_valid_time_and_no_score(probe, monkeypatch):
     assert [each.value for each in found.find("apps.verified")] == [False, True]
     assert "solution" in found.find("apps.verified")[0].note
     assert not found.find("apps.seconds", workload="heat_cube") and not found.every("apps.score")
+
+
+def test_a_wrong_answer_while_the_roofline_is_measured_is_one_too(probe, monkeypatch):
+    monkeypatch.setattr(applications, "measured_roofline", measured_roofline)
+    monkeypatch.setattr("gpuqual.probes.roofline.beyond_cache_bytes", lambda _: 2**20)
+    monkeypatch.setattr("gpuqual.probes.fma.count_wrong", lambda results, *_: int(results.itemsize == 8))
+    found = probe()
+    assert [each.labels["workload"] for each in found.find("apps.verified") if not each.value] == ["fp64 FMA"]
+    assert not found.every("apps.score") and not found.every("apps.roofline_share")
 
 
 @pytest.mark.parametrize(

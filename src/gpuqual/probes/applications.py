@@ -71,12 +71,15 @@ class _Suite:
         baseline: Baseline,
     ) -> None:
         self._context, self._device, self._size = context, device, size
-        self._roofline, self._baseline = roofline, baseline
+        self._miscomputed = roofline.miscomputed if roofline else ()
+        self._roofline, self._baseline = None if self._miscomputed else roofline, baseline
         self._measured = partial(measured, gpu=context.target.gpu)
 
     def run(self) -> Iterator[Measurement]:
         options = self._context.settings.options
         ratios: dict[str, list[float]] = {tune: [] for tune in tunes_of(options)}
+        for kernel in self._miscomputed:
+            yield self._measured("apps.verified", False, note="it was measuring the roofline", workload=kernel)
         for name in workloads_of(options):
             kind = suite.WORKLOADS[name]
             workload = kind(self._device, kind.full_size if self._size == "full" else kind.test_size)
@@ -95,7 +98,7 @@ class _Suite:
                 if not failed:
                     ratios[tune].append(suite.reference_seconds(workload) / outcome.median_seconds)
         for tune, each in ratios.items():
-            if len(each) == len(suite.WORKLOADS):
+            if len(each) == len(suite.WORKLOADS) and not self._miscomputed:
                 yield self._measured("apps.score", statistics.geometric_mean(each), tune=tune, size=self._size)
 
     def _outcomes(self, workload: Workload, tunes: list[str]) -> dict[str, timing.Outcome]:

@@ -16,6 +16,7 @@ class Roofline(NamedTuple):
     basis: str
     gb_per_second: float
     tflop_per_second: dict[str, float]  # by type, without tensor cores
+    miscomputed: tuple[str, ...] = ()  # the kernels that gave wrong answers while it was measured
 
 
 def rated_roofline(gpu: Readings) -> Roofline | None:
@@ -28,7 +29,7 @@ def rated_roofline(gpu: Readings) -> Roofline | None:
 
 
 def measured_roofline(device: Device) -> Roofline | None:
-    """From triad and FMA chains; None if there is no room for them, or if their answers are wrong."""
+    """From triad and FMA chains; None if there is no room for them."""
     try:
         with device:
             streams = Streams(device, beyond_cache_bytes(device))
@@ -36,7 +37,7 @@ def measured_roofline(device: Device) -> Roofline | None:
     except SetupError:
         return None
     chains = {dtype: time_chains(device, dtype) for dtype in ("fp32", "fp64")[: 1 + device.facts.has_fp64]}
-    if wrong or any(result.wrong for result in chains.values()):
-        return None
+    errors = {"triad": wrong} | {f"{dtype} FMA": result.wrong for dtype, result in chains.items()}
     rates = {dtype: result.operations / result.timing.median / 1e12 for dtype, result in chains.items()}
-    return Roofline("measured", 3 * streams.nbytes / triad.median / 1e9, rates)
+    miscomputed = tuple(kernel for kernel, count in errors.items() if count)
+    return Roofline("measured", 3 * streams.nbytes / triad.median / 1e9, rates, miscomputed)

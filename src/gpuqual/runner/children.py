@@ -1,6 +1,7 @@
 """Starting, keeping and ending child processes."""
 
 import contextlib
+import itertools
 import signal
 import socket
 import struct
@@ -28,6 +29,7 @@ class Zygote:
             self._output = log.open("ab")
         self._process, self._control = launch(preload, self._output)
         self._control.settimeout(_IMPORT_SECONDS)
+        self._numbers = itertools.count()
         self._has_forked = False
         self.is_lost = False
 
@@ -58,10 +60,13 @@ class Zygote:
             self._process.wait(DYING_SECONDS)
 
     def _ask(self, request: bytes, *descriptors: int) -> bytes:
+        """Requests are numbered, since an interrupt may leave an earlier one's answer unread."""
+        number = b"%d " % next(self._numbers)
         with contextlib.suppress(OSError):
-            socket.send_fds(self._control, [request], descriptors)
-            if answer := self._control.recv(64):
-                return answer
+            socket.send_fds(self._control, [number + request], descriptors)
+            while answer := self._control.recv(64):
+                if answer.startswith(number):
+                    return answer.removeprefix(number)
         self.is_lost = True
         raise SetupError(f"the process that starts probes died or stalled: see {self._log}")
 

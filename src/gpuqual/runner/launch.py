@@ -25,7 +25,7 @@ _early: dict[tuple[str, ...], Launched] = {}
 def launch(preload: tuple[str, ...], output: IO[bytes] | int) -> Launched:
     if (early := _early.get(preload)) and early.process.poll() is None:  # one that died would have left no word of why
         return _early.pop(preload)
-    control, theirs = socket.socketpair()
+    control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # messages never run together
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), " ".join(preload), *sys.path],

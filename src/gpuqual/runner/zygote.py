@@ -22,23 +22,24 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(descriptor: int, preload: list[str]) -> NoReturn:
-    """Answer `fork` (sent with the child's socket and log) and `reap PID`. When the runner goes, every child goes."""
-    for number in STOP_SIGNALS:  # Slurm and systemd signal every process of a job, and this one must go last
-        signal.signal(number, signal.SIG_IGN)
+    """Answer `N fork` (with the child's socket and log) and `N reap PID`. When the runner goes, every child goes."""
+    for stop in STOP_SIGNALS:  # Slurm and systemd signal every process of a job, and this one must go last
+        signal.signal(stop, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came ignored, no child would leave an exit status
     _import(preload)
     control = socket.socket(fileno=descriptor)
     children: set[int] = set()
     with contextlib.suppress(ConnectionError):
         while (message := socket.recv_fds(control, 64, 2))[0]:
-            request, descriptors = message[:2]
-            if request == b"fork":
+            (number, verb, *words), descriptors = message[0].split(), message[1]
+            if verb == b"fork":
                 children.add(pid := _fork(control, *descriptors))
-                control.send(b"%d" % pid)
+                answer = b"%d" % pid
             else:
-                pid, status = os.waitpid(int(request.split()[1]), os.WNOHANG)
+                pid, status = os.waitpid(int(words[0]), os.WNOHANG)
                 children.discard(pid)
-                control.send(b"%d" % os.waitstatus_to_exitcode(status) if pid else b"alive")
+                answer = b"%d" % os.waitstatus_to_exitcode(status) if pid else b"alive"
+            control.send(b"%s %s" % (number, answer))
     for pid in children:
         kill_group(pid)
     os._exit(0)

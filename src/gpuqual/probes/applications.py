@@ -71,8 +71,8 @@ class _Suite:
         baseline: Baseline,
     ) -> None:
         self._context, self._device, self._size = context, device, size
+        self._roofline, self._baseline = roofline, baseline
         self._miscomputed = roofline.miscomputed if roofline else ()
-        self._roofline, self._baseline = None if self._miscomputed else roofline, baseline
         self._measured = partial(measured, gpu=context.target.gpu)
 
     def run(self) -> Iterator[Measurement]:
@@ -123,7 +123,7 @@ class _Suite:
         if workload.bytes_per_unit:
             yield reading("apps.bandwidth", suite.gigabytes(workload) / median)
         yield reading("apps.throughput", suite.teraflop(workload) / median, dtype=workload.dtype)
-        if roofline := self._roofline:
+        if (roofline := self._roofline) and not self._miscomputed:
             yield reading("apps.roofline_share", _least_seconds(workload, roofline) / median, basis=roofline.basis)
         if earlier := self._baseline.seconds.get((workload.name, tune)):
             yield reading("apps.baseline_ratio", earlier / median)
